@@ -1,0 +1,36 @@
+//! Register slices. Each adds one cycle of latency; they differ in cost and in what they cut.
+
+use super::Stream;
+use crate::rtl::*;
+
+impl<T: Bundle> Stream<T> {
+    /// One item a cycle. Costs only flip-flops, but `ready` passes through combinationally.
+    #[track_caller]
+    pub fn stage(self, name: &str) -> Self {
+        let full = reg(&format!("{name}_valid"), 1);
+        let ready = wire("ready", 1);
+        let advance = !full.q | ready.q;
+        let data = self.data.sampled(name, self.take(advance));
+        full.load(advance, self.valid);
+        Stream { valid: full.q, ready, data }
+    }
+
+    /// One item every other cycle. Costs only flip-flops, and cuts `ready` as well.
+    #[track_caller]
+    pub fn half(self, name: &str) -> Self {
+        let full = reg(&format!("{name}_valid"), 1);
+        let out = Stream::new(full.q, self.data.sampled(name, self.take(!full.q)));
+        full.next(full.q.mux(!out.ready.q, self.valid));
+        out
+    }
+
+    /// One item a cycle, and cuts `ready` as well. Costs a LUT for each bit.
+    #[track_caller]
+    pub fn skid(self, name: &str) -> Self {
+        let spare_full = reg(&format!("{name}_spare_valid"), 1);
+        let spare = self.data.sampled(&format!("{name}_spare"), self.take(!spare_full.q));
+        let next = Stream::new(spare_full.q | self.valid, spare_full.q.mux(spare, self.data));
+        spare_full.next(next.valid & !next.ready.q);
+        next.stage(name)
+    }
+}

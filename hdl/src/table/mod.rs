@@ -1,0 +1,13 @@
+//! Per-object state in block RAM, and the engine that reads, changes and writes a row of it.
+//!
+//! This is where wide and narrow profiles differ most. A wide one reads a whole row in a cycle; a
+//! narrow one packs the row into one block RAM and takes a cycle for each word. Their users see only
+//! that a read or a write finishes sooner or later.
+
+mod engine;
+mod records;
+mod store;
+
+pub use engine::Engine;
+pub use records::Records;
+pub use store::{Row, Store};

@@ -1,0 +1,51 @@
+//! What the card counts.
+
+use crate::codes;
+
+codes! {
+    /// A 32-bit counter, which wraps.
+    Counter: 5 bits {
+        /// Frames sent.
+        TxFrames = 0,
+        /// Frames that arrived, good or bad.
+        RxFrames = 1,
+        /// Frames dropped for a bad FCS.
+        RxBadFcs = 2,
+        /// RoCE frames dropped for a bad ICRC.
+        RxBadIcrc = 3,
+        /// Frames dropped as too short, too long or inconsistent.
+        RxMalformed = 4,
+        /// Frames dropped as addressed to another card.
+        RxMisaddressed = 5,
+        /// Frames dropped because the receive buffer was full.
+        RxOverflow = 6,
+        /// Packets dropped because their connection is not open, or not open to their sender.
+        RxNoConnection = 7,
+        /// Frames for the firmware that were dropped because it had no buffer that fits.
+        RxNoBuffer = 8,
+        /// Requests that had arrived before.
+        RxDuplicates = 9,
+        /// Requests dropped because an earlier one is missing.
+        RxOutOfSequence = 10,
+        /// Acks and responses dropped as late, repeated or never asked for.
+        RxStaleResponses = 11,
+        /// READs dropped because too many were waiting. The peer asks again.
+        RxReadPoolFull = 12,
+        /// Request packets sent again.
+        Retransmitted = 13,
+        /// READ responses sent again.
+        RepeatedResponses = 14,
+        /// Times that an ack was not in time.
+        Timeouts = 15,
+        /// Sequence NAKs received.
+        SequenceNaks = 16,
+        /// RNR NAKs received.
+        RnrNaks = 17,
+        /// Connections ended by an error.
+        ConnectionFailures = 18,
+        /// Completions lost because their ring was full, missing or unreachable.
+        CompletionsLost = 19,
+        /// Doorbells ignored because their ring does not exist or their index is impossible.
+        BadDoorbells = 20,
+    }
+}

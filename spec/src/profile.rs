@@ -1,0 +1,121 @@
+//! The parameters from which one RTL becomes a small or a fast card.
+
+/// What lies between the core's frame ports and the cable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mac {
+    /// Our own gigabit MAC: frames at the ports end in their FCS.
+    Gigabit,
+    /// A vendor's hard MAC, which adds and removes the FCS and flags bad frames.
+    Hard,
+}
+
+/// The size and speed of a card. Every count is a power of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Profile {
+    /// The preset's name.
+    pub name: &'static str,
+    /// The width of the data path in bits: 32 to 512.
+    pub width: usize,
+    /// The core's clock.
+    pub clock_mhz: usize,
+    /// The link's rate.
+    pub link_mbps: usize,
+    /// The kind of MAC.
+    pub mac: Mac,
+    /// The width of a bus address.
+    pub address_bits: usize,
+    /// Connections, the firmware's own included. There are as many send and receive rings.
+    pub connections: usize,
+    /// Completion rings.
+    pub completion_rings: usize,
+    /// Registered regions.
+    pub regions: usize,
+    /// The firmware's RAM. It need not be a power of two.
+    pub firmware_bytes: usize,
+    /// Payload that waits for the wire.
+    pub send_buffer_bytes: usize,
+    /// Frames that wait for memory.
+    pub receive_buffer_bytes: usize,
+    /// Memory accesses that each stage of the pipeline keeps in flight.
+    pub in_flight: usize,
+    /// Incoming READs that wait for their turn, over all connections.
+    pub read_pool: usize,
+}
+
+impl Profile {
+    /// `small`: no host, on an ECP5 25F.
+    pub const SMALL: Profile = Profile {
+        name: "small",
+        address_bits: 32,
+        connections: 4,
+        completion_rings: 4,
+        regions: 16,
+        receive_buffer_bytes: 8 << 10,
+        read_pool: 16,
+        ..Profile::GIGABIT
+    };
+
+    /// `1g`: everything, on an ECP5 45F or 85F, or a Zynq.
+    pub const GIGABIT: Profile = Profile {
+        name: "1g",
+        width: 32,
+        clock_mhz: 50,
+        link_mbps: 1_000,
+        mac: Mac::Gigabit,
+        address_bits: 40,
+        connections: 64,
+        completion_rings: 64,
+        regions: 256,
+        firmware_bytes: 32 << 10,
+        send_buffer_bytes: 8 << 10,
+        receive_buffer_bytes: 16 << 10,
+        in_flight: 2,
+        read_pool: 128,
+    };
+
+    /// `100g`: for a large FPGA, beside its hard MAC.
+    pub const HUNDRED_GIGABIT: Profile = Profile {
+        name: "100g",
+        width: 512,
+        clock_mhz: 250,
+        link_mbps: 100_000,
+        mac: Mac::Hard,
+        address_bits: 64,
+        connections: 4096,
+        completion_rings: 1024,
+        regions: 4096,
+        firmware_bytes: 128 << 10,
+        send_buffer_bytes: 32 << 10,
+        receive_buffer_bytes: 128 << 10,
+        in_flight: 128,
+        read_pool: 8192,
+    };
+
+    /// The presets.
+    pub const ALL: [Profile; 3] = [Profile::SMALL, Profile::GIGABIT, Profile::HUNDRED_GIGABIT];
+
+    /// The bytes in one beat of the data path.
+    pub const fn beat_bytes(&self) -> usize {
+        self.width / 8
+    }
+
+    /// Whether packets come slowly enough for per-packet state to be read over several cycles.
+    pub const fn is_narrow(&self) -> bool {
+        self.width <= 32
+    }
+
+    /// How much per-packet state is read in a cycle: one block RAM's width, or all of it.
+    pub const fn table_word_bits(&self) -> usize {
+        if self.is_narrow() { 36 } else { usize::MAX }
+    }
+
+    /// The width of a connection's, send ring's or receive ring's index.
+    pub const fn connection_bits(&self) -> usize {
+        self.connections.ilog2() as usize
+    }
+
+    /// The width of a region's index.
+    pub const fn region_bits(&self) -> usize {
+        self.regions.ilog2() as usize
+    }
+}

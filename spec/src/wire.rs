@@ -1,0 +1,67 @@
+//! RoCEv2 on the wire (InfiniBand Architecture Specification, volume 1, chapter 9 and annex A17).
+
+use crate::codes;
+
+/// The width of a packet sequence number, a message sequence number and a queue pair number.
+pub const PSN_BITS: usize = 24;
+
+codes! {
+    /// The opcodes of the base transport header (BTH) that the card speaks.
+    Opcode: 8 bits {
+        /// Any other.
+        Unknown = 0xff,
+        /// The first packet of a SEND.
+        SendFirst = 0x00,
+        /// A middle packet of a SEND.
+        SendMiddle = 0x01,
+        /// The last packet of a SEND.
+        SendLast = 0x02,
+        /// A SEND of one packet.
+        SendOnly = 0x04,
+        /// The first packet of a WRITE, with a RETH.
+        WriteFirst = 0x06,
+        /// A middle packet of a WRITE.
+        WriteMiddle = 0x07,
+        /// The last packet of a WRITE.
+        WriteLast = 0x08,
+        /// A WRITE of one packet, with a RETH.
+        WriteOnly = 0x0a,
+        /// A READ, with a RETH and no payload.
+        ReadRequest = 0x0c,
+        /// The first response to a READ, with an AETH.
+        ReadResponseFirst = 0x0d,
+        /// A middle response to a READ.
+        ReadResponseMiddle = 0x0e,
+        /// The last response to a READ, with an AETH.
+        ReadResponseLast = 0x0f,
+        /// The only response to a READ, with an AETH.
+        ReadResponseOnly = 0x10,
+        /// An ack or NAK: an AETH and no payload.
+        Acknowledge = 0x11,
+    }
+
+    /// The top three bits of an AETH's syndrome.
+    AckKind: 3 bits {
+        /// Everything up to and including the PSN has arrived. The low bits are a credit count.
+        Ack = 0,
+        /// There is no receive buffer for the PSN. The low bits say how long to wait.
+        ReceiverNotReady = 1,
+        /// The low bits are a [`NakCode`].
+        Nak = 3,
+    }
+
+    /// Why the request with a NAK's PSN was refused.
+    NakCode: 5 bits {
+        /// It never arrived, but a later one did.
+        Sequence = 0,
+        /// It broke the protocol.
+        InvalidRequest = 1,
+        /// Its key, rights or bounds were wrong.
+        RemoteAccess = 2,
+        /// The responder could not carry it out.
+        RemoteOperation = 3,
+    }
+}
+
+/// The credit count of an ack that carries none.
+pub const NO_CREDIT_COUNT: u8 = 0x1f;
