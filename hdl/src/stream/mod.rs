@@ -6,6 +6,7 @@
 mod arbiter;
 mod beat;
 mod fifo;
+mod realign;
 mod slice;
 mod words;
 
@@ -15,6 +16,7 @@ mod tests;
 pub use arbiter::{Granted, by_priority, round_robin};
 pub use beat::Beat;
 pub use fifo::Fifo;
+pub use realign::{Realign, last_byte, realign};
 
 use crate::rtl::*;
 
