@@ -66,6 +66,11 @@ impl Context {
         }
     }
 
+    /// Whether `time` has come, within half of the time base's range.
+    pub fn has_come(&self, time: Sig) -> Sig {
+        !(self.now.q - time).msb()
+    }
+
     /// Adds one to `counter` in each cycle in which `event` is high.
     #[track_caller]
     pub fn count(&self, counter: Counter, event: Sig) {

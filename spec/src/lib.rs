@@ -1,11 +1,16 @@
 //! The one description of everything that gateware, firmware and driver must agree on.
 #![no_std]
 
+pub mod commands;
 pub mod counters;
+mod hash;
+pub mod headers;
 pub mod profile;
 pub mod record;
+pub mod registers;
 pub mod rings;
 pub mod tables;
 pub mod wire;
 
+pub use hash::LAYOUT_HASH;
 pub use profile::Profile;

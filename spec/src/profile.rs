@@ -38,6 +38,8 @@ pub struct Profile {
     pub receive_buffer_bytes: usize,
     /// Memory accesses that each stage of the pipeline keeps in flight.
     pub in_flight: usize,
+    /// Requests that await their acks, over all connections, beyond the one that each may always have.
+    pub request_pool: usize,
     /// Incoming READs that wait for their turn, over all connections.
     pub read_pool: usize,
 }
@@ -51,6 +53,7 @@ impl Profile {
         completion_rings: 4,
         regions: 16,
         receive_buffer_bytes: 8 << 10,
+        request_pool: 16,
         read_pool: 16,
         ..Profile::GIGABIT
     };
@@ -70,7 +73,8 @@ impl Profile {
         send_buffer_bytes: 8 << 10,
         receive_buffer_bytes: 16 << 10,
         in_flight: 2,
-        read_pool: 128,
+        request_pool: 256,
+        read_pool: 64,
     };
 
     /// `100g`: for a large FPGA, beside its hard MAC.
@@ -88,7 +92,8 @@ impl Profile {
         send_buffer_bytes: 32 << 10,
         receive_buffer_bytes: 128 << 10,
         in_flight: 128,
-        read_pool: 8192,
+        request_pool: 8192,
+        read_pool: 4096,
     };
 
     /// The presets.
@@ -107,6 +112,11 @@ impl Profile {
     /// How much per-packet state is read in a cycle: one block RAM's width, or all of it.
     pub const fn table_word_bits(&self) -> usize {
         if self.is_narrow() { 36 } else { usize::MAX }
+    }
+
+    /// `narrow` or `wide`, whichever suits the data path.
+    pub const fn by_width(&self, narrow: usize, wide: usize) -> usize {
+        if self.is_narrow() { narrow } else { wide }
     }
 
     /// The width of a connection's, send ring's or receive ring's index.

@@ -91,6 +91,14 @@ pub trait Record: Copy {
     fn to_words(&self) -> Self::Words;
     /// Unpacks the fields.
     fn from_words(words: &Self::Words) -> Self;
+
+    /// Unpacks the fields from the words that `word` returns for 0, 1, 2 and so on.
+    #[inline]
+    fn from_fn(mut word: impl FnMut(usize) -> u32) -> Self {
+        let mut words = Self::Words::default();
+        words.as_mut().iter_mut().enumerate().for_each(|(index, slot)| *slot = word(index));
+        Self::from_words(&words)
+    }
 }
 
 /// The view of a record in which every field is an `S`.

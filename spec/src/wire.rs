@@ -65,3 +65,17 @@ codes! {
 
 /// The credit count of an ack that carries none.
 pub const NO_CREDIT_COUNT: u8 = 0x1f;
+
+/// The wait for an ack that a timeout's exponent stands for. Zero stands for no timeout at all.
+pub const fn ack_timeout_us(exponent: u8) -> u32 {
+    5 << if exponent < 28 { exponent } else { 28 }
+}
+
+/// The wait that an RNR NAK's timer code asks for (table 45).
+pub const fn rnr_delay_us(code: u8) -> u32 {
+    match code {
+        0 => 10 << 16,
+        1 => 10,
+        _ => (10 + 5 * (code as u32 % 2)) << (code / 2),
+    }
+}

@@ -1,8 +1,10 @@
 //! What the DMA engine's clients ask for, and what they are told.
 
 use tidewire_spec::record::Code;
-use tidewire_spec::rings::signals::Descriptor;
-use tidewire_spec::rings::{INDEX_BITS, Status};
+use tidewire_spec::rings::INDEX_BITS;
+use tidewire_spec::rings::signals::{Completion, Descriptor, Key};
+use tidewire_spec::tables::RING_UNIT_BYTES;
+use tidewire_spec::tables::signals::RingRow;
 use tidewire_spec::{Profile, codes};
 
 use crate::rtl::*;
@@ -65,7 +67,7 @@ bundle! {
     pub struct Placement {
         /// An earlier stage's verdict. A failure stands, and halts the connection like any other.
         status: Sig,
-        /// Its length is that of `payload`, or else zero, which discards the payload.
+        /// Its length is that of `payload`, or else zero, which only checks and discards the payload.
         access: Access,
         /// What it takes out of the receive buffer, whatever becomes of it.
         payload: Span,
@@ -93,6 +95,24 @@ bundle! {
         index: Sig,
         descriptor: Descriptor<Sig>,
     }
+
+    /// One word of the card's own RAM.
+    pub struct WordAccess {
+        /// Its address in words.
+        word: Sig,
+        /// The bytes to write. With none, it reads.
+        strobes: Sig,
+        data: Sig,
+    }
+
+    /// A completion, and where it goes.
+    pub struct Slot {
+        /// Without this, nothing is written, but it keeps its place in the order.
+        write: Sig,
+        ring: Ring,
+        index: Sig,
+        completion: Completion<Sig>,
+    }
 }
 
 impl Access {
@@ -118,19 +138,31 @@ impl Span {
     }
 }
 
-impl Placement {
-    /// The widths of the fields.
-    pub fn shape(profile: &Profile) -> Self {
-        let (access, payload) = (Access::shape(profile), Span::shape(profile));
-        Placement { status: zero(Status::BITS), access, payload }
+impl Ring {
+    /// The ring that a row describes.
+    pub fn of(profile: &Profile, row: RingRow<Sig>) -> Self {
+        let region = row.region.low(profile.region_bits());
+        Ring { region, offset: row.offset, log2_slots: row.log2_slots }
     }
-}
 
-impl Fetch {
-    /// The widths of the fields.
-    pub fn shape(profile: &Profile) -> Self {
-        let ring =
-            Ring { region: zero(profile.region_bits()), offset: zero(20), log2_slots: zero(4) };
-        Fetch { ring, index: zero(INDEX_BITS), count: zero(bits_for(MAX_BATCH)) }
+    /// An access to `count` slots of `slot_bytes` each, from `index` on.
+    pub(super) fn access(
+        self,
+        profile: &Profile,
+        slot_bytes: usize,
+        index: Sig,
+        count: Sig,
+    ) -> Access {
+        let start = cat([zero(log2(RING_UNIT_BYTES)), self.offset]);
+        let slot = index & self.log2_slots.mask_below(INDEX_BITS);
+        let bytes = |slots| cat([zero(log2(slot_bytes)), slots]);
+        Access {
+            purpose: code(Purpose::Ring),
+            key: encode(Key { region: self.region.zext(12), ..blank() }),
+            address: (start | bytes(slot).zext(start.width())).zext(64),
+            total: bytes(count).zext(32),
+            length: bytes(count).zext(LENGTH_BITS),
+            ..Access::shape(profile)
+        }
     }
 }

@@ -1,5 +1,12 @@
 //! The one DMA engine: checks each access against the region table, and moves it over AXI4.
 
 mod access;
+mod bursts;
+mod check;
+mod clients;
+mod engine;
+mod reader;
+mod writer;
 
 pub use access::*;
+pub use engine::{Dma, DmaPorts};

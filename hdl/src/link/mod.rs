@@ -1,5 +1,18 @@
 //! Between packets and the cable: headers, ICRC, the receive buffer and the MAC.
 
+mod crc;
+mod framer;
+mod gmii;
+mod headers;
 mod packets;
+mod parser;
+mod receive;
+mod transmit;
 
+#[cfg(test)]
+mod tests;
+
+pub use gmii::{Gmii, gmii_receive, gmii_transmit};
 pub use packets::*;
+pub use receive::receive;
+pub use transmit::transmit;

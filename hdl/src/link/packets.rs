@@ -1,28 +1,21 @@
 //! What the transport and the link hand each other: a packet's header fields, apart from its payload.
 
-use tidewire_spec::Profile;
-use tidewire_spec::record::Code;
+use tidewire_spec::headers::signals::{Aeth, Reth};
+use tidewire_spec::headers::{self, EXTENSION_AT};
+use tidewire_spec::record::{Code, Record};
 use tidewire_spec::wire::{Opcode, PSN_BITS};
 
-use crate::dma::Span;
+use crate::dma::{LENGTH_BITS, Span};
 use crate::rtl::*;
 
 bundle! {
-    /// The RDMA extended transport header.
-    pub struct Reth {
-        address: Sig,
-        rkey: Sig,
-        length: Sig,
-    }
-
     /// The fields of the transport headers. Those that the opcode does not have are undefined.
     pub struct Transport {
         opcode: Sig,
         psn: Sig,
         ack_request: Sig,
-        reth: Reth,
-        syndrome: Sig,
-        msn: Sig,
+        reth: Reth<Sig>,
+        aeth: Aeth<Sig>,
     }
 
     /// A frame that has passed every check that needs no connection state.
@@ -57,31 +50,29 @@ impl Transport {
             opcode: zero(Opcode::BITS),
             psn: zero(PSN_BITS),
             ack_request: low(),
-            reth: Reth { address: zero(64), rkey: zero(32), length: zero(32) },
-            syndrome: zero(8),
-            msn: zero(PSN_BITS),
+            reth: blank(),
+            aeth: blank(),
         }
     }
-}
 
-impl Incoming {
-    /// The widths of the fields.
-    pub fn shape(profile: &Profile) -> Self {
-        let (transport, payload) = (Transport::shape(), Span::shape(profile));
-        Incoming { raw: low(), source_ip: zero(32), qpn: zero(PSN_BITS), transport, payload }
+    /// Whether a RETH follows the BTH.
+    pub fn has_reth(self) -> Sig {
+        self.opcode.is_one_of(&[Opcode::WriteFirst, Opcode::WriteOnly, Opcode::ReadRequest])
     }
-}
 
-impl Outgoing {
-    /// The widths of the fields.
-    pub fn shape(profile: &Profile) -> Self {
-        Outgoing {
-            send: low(),
-            raw: low(),
-            discard: low(),
-            connection: zero(profile.connection_bits()),
-            transport: Transport::shape(),
-            payload: Span::shape(profile),
-        }
+    /// Whether an AETH follows the BTH.
+    pub fn has_aeth(self) -> Sig {
+        use Opcode::*;
+        self.opcode.is_one_of(&[ReadResponseFirst, ReadResponseLast, ReadResponseOnly, Acknowledge])
+    }
+
+    /// Where the payload starts in the frame.
+    pub(super) fn payload_at(self) -> Sig {
+        let after = |bytes| lit(LENGTH_BITS, EXTENSION_AT + bytes);
+        let cases = [
+            (self.has_reth(), after(headers::Reth::BYTES)),
+            (self.has_aeth(), after(headers::Aeth::BYTES)),
+        ];
+        first_of(cases, after(0))
     }
 }

@@ -111,6 +111,11 @@ pub fn decode<R: Fields<Sig>>(image: Sig) -> R {
     R::from_fields(|field| image.bits(field.range()))
 }
 
+/// A record whose fields are all zero.
+pub fn blank<R: Fields<Sig>>() -> R {
+    R::from_fields(|field| zero(field.width))
+}
+
 /// A record's image in memory. Bits that belong to no field are zero.
 #[track_caller]
 pub fn encode<R: Fields<Sig> + Copy>(record: R) -> Sig {

@@ -2,13 +2,19 @@
 
 use tidewire_spec::record::Code;
 
-use super::logic::any;
+use super::logic::{any, first_of};
 use super::signal::{Sig, lit};
 
 /// A named number, at its own width.
 #[track_caller]
 pub fn code<C: Code>(value: C) -> Sig {
     lit(C::BITS, value.to_bits())
+}
+
+/// The named number of the first case whose condition holds, else `otherwise`.
+#[track_caller]
+pub fn first_code<C: Code>(cases: impl IntoIterator<Item = (Sig, C)>, otherwise: C) -> Sig {
+    first_of(cases.into_iter().map(|(condition, value)| (condition, code(value))), code(otherwise))
 }
 
 impl Sig {

@@ -19,4 +19,25 @@ impl Beat {
     pub fn shape(width: usize) -> Self {
         Beat { data: zero(width), keep: zero(width / 8), last: low(), bad: low() }
     }
+
+    /// The data, with the bytes that do not count set to zero.
+    pub fn kept(self) -> Sig {
+        cat(self
+            .data
+            .chunks(8)
+            .into_iter()
+            .zip(self.keep.chunks(1))
+            .map(|(byte, keep)| byte.when(keep)))
+    }
+
+    /// The `keep` of a beat that is whole, unless it is `last`: then it ends at `lane`.
+    pub fn keep_through(lane: Sig, last: Sig) -> Sig {
+        !(ones(1 << lane.width()) << 1).shift_left(lane | (!last).fill(lane.width()))
+    }
+
+    /// The lane of the last byte that counts, if they start at lane 0.
+    pub fn last_lane(self) -> Sig {
+        let (end, bits) = (self.keep & !(self.keep >> 1), log2(self.keep.width()));
+        one_hot_mux((0..end.width()).map(|lane| (end.bit(lane), lit(bits, lane))))
+    }
 }

@@ -28,14 +28,20 @@ impl<T: Bundle> Fifo<T> {
             let slots = Ram::new("slots", source.data, depth);
             slots.write(push.q, counter("tail", bits, push.q), source.data);
 
-            let full = reg("valid", 1);
-            let out = Stream::new(full.q, slots.read(pop.q, counter("head", bits, pop.q)));
-            let advance = !full.q | out.ready.q;
-            pop.drive(advance & behind.any());
-            full.load(advance, behind.any());
+            let (out, popping) = read_out(slots, behind.any(), counter("head", bits, pop.q));
+            pop.drive(popping);
             Fifo { out, behind }
         })
     }
+}
+
+/// Offers the slot at `head` while one is `waiting`. Also returns when `head` must move on.
+pub fn read_out<T: Bundle>(slots: Ram<T>, waiting: Sig, head: Sig) -> (Stream<T>, Sig) {
+    let (full, ready) = (reg("valid", 1), wire("ready", 1));
+    let advance = !full.q | ready.q;
+    full.load(advance, waiting);
+    let pop = advance & waiting;
+    (Stream { valid: full.q, ready, data: slots.read(pop, head) }, pop)
 }
 
 impl<T: Bundle> Stream<T> {

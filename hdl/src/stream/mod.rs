@@ -6,7 +6,9 @@
 mod arbiter;
 mod beat;
 mod fifo;
+mod outbox;
 mod realign;
+mod revisit;
 mod slice;
 mod words;
 
@@ -15,8 +17,10 @@ mod tests;
 
 pub use arbiter::{Granted, by_priority, round_robin};
 pub use beat::Beat;
-pub use fifo::Fifo;
+pub use fifo::{Fifo, read_out};
+pub use outbox::Outbox;
 pub use realign::{Realign, last_byte, realign};
+pub(crate) use words::position;
 
 use crate::rtl::*;
 
@@ -105,6 +109,29 @@ impl<T: Bundle> Stream<T> {
         let out = Stream::new(self.valid & open, self.data);
         self.ready.drive(out.ready.q & open);
         out
+    }
+
+    /// Lets items pass while fewer than `most` have passed and not been `returned`.
+    #[track_caller]
+    pub fn limit(self, most: usize, returned: Sig) -> Self {
+        let away = up_down("away", log2(most) + 1, self.fire(), returned);
+        self.gate(!away.msb())
+    }
+
+    /// Offers each item again and again, until it is taken while `last` is high.
+    #[track_caller]
+    pub fn repeat_until(self, last: Sig) -> Self {
+        let out = Stream::new(self.valid, self.data);
+        self.ready.drive(out.ready.q & last);
+        out
+    }
+
+    /// Pairs the items for which `wanted` is high with one from `other`, and the rest with junk.
+    #[track_caller]
+    pub fn join_if<U: Bundle>(self, wanted: Sig, other: Stream<U>) -> Stream<(T, U)> {
+        let out = self.gate(other.valid | !wanted);
+        other.ready.drive(out.ready.q & self.valid & wanted);
+        out.with((self.data, other.data))
     }
 
     /// Drops the items for which `keep` is low.

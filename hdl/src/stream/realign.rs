@@ -77,7 +77,7 @@ pub fn realign(profile: &Profile, jobs: Stream<Realign>, beats: Stream<Sig>) -> 
 
         let previous = beats.data.above(8).sampled("previous", beats.fire());
         let from_first = ones(bytes).shift_left(plan.first_lane.when(first.q));
-        let to_last = !(ones(bytes) << 1).shift_left(plan.last_lane | (!last).fill(log2(bytes)));
+        let to_last = Beat::keep_through(plan.last_lane, last);
         let data = funnel(cat([previous, beats.data]), plan.shift, bytes);
         let beat = Beat { data, keep: from_first & to_last, last, bad: low() };
 

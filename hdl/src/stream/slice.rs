@@ -1,5 +1,7 @@
 //! Register slices. Each adds one cycle of latency; they differ in cost and in what they cut.
 
+use tidewire_spec::Profile;
+
 use super::Stream;
 use crate::rtl::*;
 
@@ -22,6 +24,24 @@ impl<T: Bundle> Stream<T> {
         let out = Stream::new(full.q, self.data.sampled(name, self.take(!full.q)));
         full.next(full.q.mux(!out.ready.q, self.valid));
         out
+    }
+
+    /// Cuts `ready` as well, in the cheapest way that keeps up with `profile`'s packets.
+    #[track_caller]
+    pub fn slice(self, name: &str, profile: &Profile) -> Self {
+        if profile.is_narrow() { self.half(name) } else { self.skid(name) }
+    }
+
+    /// Adds `value`, which follows from the item, after a register.
+    ///
+    /// A wide profile moves an item a cycle. A narrow one leaves the item where it is, and waits.
+    #[track_caller]
+    pub fn derive<U: Bundle>(self, name: &str, profile: &Profile, value: U) -> Stream<(T, U)> {
+        if !profile.is_narrow() {
+            return self.with((self.data, value)).stage(name);
+        }
+        let settled = flag(&format!("{name}_valid"), self.valid & !self.ready.q, high());
+        self.gate(settled).with((self.data, value.delayed(name)))
     }
 
     /// One item a cycle, and cuts `ready` as well. Costs a LUT for each bit.

@@ -4,7 +4,7 @@ use super::Stream;
 use crate::rtl::*;
 
 /// Counts `step` from zero to `count - 1` and round again. Returns the count and whether it is last.
-fn position(count: usize, step: Sig) -> (Sig, Sig) {
+pub(crate) fn position(count: usize, step: Sig) -> (Sig, Sig) {
     let position = reg("position", bits_for(count - 1));
     let last = position.q.eq(count - 1);
     position.load(step, position.q.plus(high()).when(!last));

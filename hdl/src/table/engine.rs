@@ -23,6 +23,8 @@ pub struct Engine<E, S, T> {
     pub row: Row<S, T>,
     /// High for the first cycle in which `row` stands.
     pub loaded: Sig,
+    /// High in the cycle in which an event is taken, with the number of its row.
+    pub starting: (Sig, Sig),
     /// High from the cycle after an event is taken until its visit is done.
     pub visiting: Sig,
     /// High for the last cycle of the visit.
@@ -61,6 +63,7 @@ impl<E: Bundle, S: Fields<Sig>, T: Bundle> Engine<E, S, T> {
             event,
             row,
             loaded,
+            starting: (start.q, events.data.0),
             visiting,
             done: finish.q,
             renewed,
@@ -76,16 +79,20 @@ impl<E: Bundle, S: Fields<Sig>, T: Bundle> Engine<E, S, T> {
         (0..cycles).fold(self.loaded, |pulse, _| flag("step", pulse, high()))
     }
 
-    /// Ends the visit by storing `next`, once `decided` has pulsed and `unblocked` is high.
+    /// `value` as it is at `pulse`, from then on.
+    pub fn at(&self, pulse: Sig, value: Sig) -> Sig {
+        pulse.mux(value, value.sampled("held", pulse))
+    }
+
+    /// Ends the visit, once `decided` has pulsed and `unblocked` is high. If `store`, stores `next`.
     ///
-    /// `next` must stand still from `decided` until `done`, and `unblocked` must not fall.
-    pub fn commit(&self, decided: Sig, unblocked: Sig, next: T) {
+    /// `store` and `next` must stand still from `decided` until `done`, and `unblocked` must not
+    /// fall. `store` must be low for a row that is not in use, whose number may be past the table.
+    pub fn commit(&self, decided: Sig, unblocked: Sig, store: Sig, next: T) {
         let waiting = reg("committing", 1);
         let decided = decided | waiting.q;
         waiting.next(decided & !self.done);
-        // A number past the end of the table must not overwrite the row that its low bits name.
-        let in_use = self.row.in_use.delayed("in_use");
-        self.write.drive((decided & unblocked & in_use, next));
-        self.finish.drive(self.written | (decided & unblocked & !in_use));
+        self.write.drive((decided & unblocked & store, next));
+        self.finish.drive(self.written | (decided & unblocked & !store));
     }
 }

@@ -5,9 +5,15 @@
 //! that a read or a write finishes sooner or later.
 
 mod engine;
+mod mirror;
+mod pool;
 mod records;
 mod store;
+mod turns;
 
 pub use engine::Engine;
+pub use mirror::Mirror;
+pub use pool::Pool;
 pub use records::Records;
-pub use store::{Row, Store};
+pub use store::{Row, Store, look_up};
+pub use turns::Turns;

@@ -126,6 +126,26 @@ impl<S> Store<S, ()> {
     }
 }
 
+/// Pairs each item with the settings in the row that it names. One a cycle, on a wide profile.
+pub fn look_up<S: Fields<Sig> + Copy, T: Bundle>(
+    cx: &Context,
+    table: Table,
+    items: Stream<(Sig, T)>,
+) -> Stream<(S, T)> {
+    let (number, item) = items.data;
+    let store = Store::new(cx, table, 1 << number.width(), number.width(), ()).read_only();
+    let (start, taken) = (wire("start", 1), wire("taken", 1));
+    let occupied = flag("occupied", start.q, taken.q);
+    start.drive(items.take(store.available & (!occupied | taken.q)));
+    store.read.drive((start.q, number));
+    let waiting = reg("waiting", 1);
+    let out =
+        Stream::new(store.loaded | waiting.q, (store.row.settings, item.sampled("item", start.q)));
+    waiting.next(out.valid & !out.ready.q);
+    taken.drive(out.fire());
+    out
+}
+
 /// One RAM for each word of settings, and one for the state, with forwarding.
 fn all_at_once<T: Bundle>(ports: Ports<T>) -> Contents<T> {
     let Ports { rows, start, read_row, last_row, write, state, firmware, .. } = ports;

@@ -1,0 +1,191 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+use tidewire_host::Mtu;
+use tidewire_sim::workload::Operation;
+use tidewire_sim::{Config, Faults, Profile};
+use tidewire_spec::record::Code;
+
+#[derive(Parser)]
+#[command(name = "tidewire", version, about)]
+pub enum Command {
+    /// Run simulated cards: the real gateware and firmware, under the real driver
+    #[command(subcommand)]
+    Sim(Sim),
+}
+
+#[derive(Subcommand)]
+pub enum Sim {
+    /// Copy a file from one simulated card's host to another's
+    Copy {
+        /// The file to read
+        source: PathBuf,
+        /// The file to write, or a folder to put it in. A copy that fails leaves it as it was
+        destination: PathBuf,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Measure a stream of equal messages, each checked at the far end
+    Bench {
+        /// The length of each message, such as 64, 4k or 1MiB
+        #[arg(long, value_name = "BYTES", default_value = "1MiB", value_parser = size)]
+        size: usize,
+        /// The messages in each direction [default: enough for a steady state]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+        count: Option<u64>,
+        /// The connections that share them
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        connections: usize,
+        /// Send in both directions at once
+        #[arg(long)]
+        both_ways: bool,
+        /// Send one message at a time, and report its latency
+        #[arg(long, conflicts_with_all = ["both_ways", "connections"])]
+        latency: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+#[derive(Args)]
+pub struct Common {
+    /// How messages travel
+    #[arg(long, default_value = "write", ignore_case = true, value_parser = one_of(["write", "read", "send"], Operation::ALL))]
+    pub op: Operation,
+    /// The size and speed of the cards
+    #[arg(long, default_value = "1g", ignore_case = true, value_parser = one_of(Profile::ALL.map(|profile| profile.name), Profile::ALL))]
+    pub profile: Profile,
+    /// The most payload in a packet: 256, 512, 1024, 2048 or 4096
+    #[arg(long, value_name = "BYTES", default_value = "4096", value_parser = mtu)]
+    pub mtu: Mtu,
+    /// Decides every random choice: one seed gives one run
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// The share of frames that vanish in each direction, such as 0.02 or 2%
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = fraction)]
+    loss: f64,
+    /// The share of frames in which a bit flips
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = fraction)]
+    corrupt: f64,
+    /// The share of frames that arrive twice
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = fraction)]
+    duplicate: f64,
+    /// The share of frames that later ones overtake
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = fraction)]
+    reorder: f64,
+    /// The cable's round-trip time, such as 10us
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = time)]
+    rtt: Duration,
+    /// The time that memory takes to answer; 250 is like PCIe
+    #[arg(long, value_name = "CYCLES", default_value_t = 4)]
+    memory_latency: u32,
+    /// Record both directions, as sent, in simulated nanoseconds
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+    /// Record the sending card's waveforms, and the other's in FILE with .1 before the extension
+    #[arg(long, value_name = "FILE")]
+    pub vcd: Option<PathBuf>,
+    /// Print each card's firmware log and counters on standard error
+    #[arg(long)]
+    pub log: bool,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Common {
+    pub fn config(&self) -> Config {
+        let Common {
+            profile, seed, loss, corrupt, duplicate, reorder, rtt, memory_latency, ..
+        } = *self;
+        let (faults, pcap, vcd) =
+            (Faults { loss, corrupt, duplicate, reorder }, self.pcap.clone(), self.vcd.clone());
+        Config {
+            profile,
+            seed,
+            faults,
+            round_trip: rtt,
+            memory_latency,
+            pcap,
+            vcd,
+            ..Config::default()
+        }
+    }
+}
+
+fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+    names: [&'static str; N],
+    values: [T; N],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(names).map(move |given| {
+        values[names
+            .iter()
+            .position(|name| name.eq_ignore_ascii_case(&given))
+            .expect("a possible value")]
+    })
+}
+
+/// `4k` and `4KiB` are both 4,096 bytes. `4kB` may mean that or 4,000, so it is refused.
+fn size(text: &str) -> Result<usize, String> {
+    let read = |config: parse_size::Config| {
+        config.parse_size(text.trim()).map_err(|_| "expected a size such as 64, 4k or 1MiB")
+    };
+    let (binary, decimal) =
+        (read(parse_size::Config::new().with_binary())?, read(parse_size::Config::new())?);
+    if binary != decimal && text.trim().ends_with(['b', 'B']) {
+        return Err(format!(
+            "it could mean {decimal} or {binary} bytes; write the number, or a unit such as KiB or MiB"
+        ));
+    }
+    Ok(binary as usize)
+}
+
+fn mtu(text: &str) -> Result<Mtu, String> {
+    let bytes = size(text)?;
+    Mtu::ALL
+        .iter()
+        .map(|&(mtu, ..)| mtu)
+        .find(|mtu| mtu.bytes() == bytes)
+        .ok_or("expected 256, 512, 1024, 2048 or 4096".into())
+}
+
+fn fraction(text: &str) -> Result<f64, &'static str> {
+    let (number, whole) =
+        text.trim().strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
+    let fraction = number.trim().parse::<f64>().map(|number| number / whole);
+    fraction
+        .ok()
+        .filter(|fraction| (0.0..=1.0).contains(fraction))
+        .ok_or("expected a fraction from 0 to 1, such as 0.02 or 2%")
+}
+
+fn time(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(&text.trim().to_lowercase().replace('μ', "µ"))
+        .map_err(|_| "expected a time with its unit, such as 10us or 1.5ms")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_may_be_typed_in_any_usual_way() {
+        assert_eq!(
+            ["4096", "4k", "4K", "4KiB", "4 kib", " 4096B"].map(size),
+            [const { Ok(4096) }; 6]
+        );
+        assert!(size("4kB").unwrap_err().contains("4000 or 4096"));
+        assert_eq!(["0.02", "2%", "2 %", "2e-2"].map(fraction), [Ok(0.02); 4]);
+        assert!(["2", "-0.1", "NaN", "0,02", ""].map(fraction).iter().all(Result::is_err));
+        assert_eq!(
+            ["10us", "10 µs", "10μs", "10US", "0.01ms"].map(time),
+            [Ok(Duration::from_micros(10)); 5]
+        );
+        assert_eq!(time("0"), Ok(Duration::ZERO));
+        assert!(time("10").is_err());
+    }
+}

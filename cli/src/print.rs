@@ -1,0 +1,102 @@
+//! Results, for people and for programs.
+
+use std::io::{self, Write};
+
+use indicatif::{HumanBytes, HumanCount};
+use serde_json::json;
+use tidewire_host::Counter;
+use tidewire_sim::Simulation;
+use tidewire_sim::workload::{Report, Testbed};
+use tidewire_spec::record::Code;
+
+use crate::arguments::Common;
+
+/// Prints a report. A benchmark's is also given `per_message`.
+pub fn report(report: &Report, common: &Common, per_message: bool) -> io::Result<()> {
+    let Report {
+        bytes,
+        messages,
+        cycles,
+        goodput_gbps,
+        limit_gbps,
+        retransmitted_packets,
+        sim_cycles_per_second,
+        latency,
+    } = *report;
+    let (mut out, cycles_per_message) = (io::stdout().lock(), cycles as f64 / messages as f64);
+    if common.json {
+        let mut object = json!({
+            "bytes": bytes,
+            "cycles": cycles,
+            "goodput_gbps": goodput_gbps,
+            "limit_gbps": limit_gbps,
+            "retransmitted_packets": retransmitted_packets,
+            "sim_cycles_per_second": sim_cycles_per_second.round(),
+        });
+        if per_message {
+            object["messages"] = messages.into();
+            object["cycles_per_message"] = cycles_per_message.into();
+        }
+        if let Some(latency) = latency {
+            object["doorbell_to_wire_cycles"] = latency.doorbell_to_wire_cycles.into();
+            object["one_way_cycles"] = latency.one_way_cycles.into();
+        }
+        return writeln!(out, "{object}");
+    }
+
+    let (profile, operation) = (common.profile, format!("{:?}", common.op).to_uppercase());
+    writeln!(
+        out,
+        "{} by {operation} between two simulated {} cards, MTU {}",
+        HumanBytes(bytes),
+        profile.name,
+        common.mtu.bytes()
+    )?;
+    let microseconds = cycles as f64 / profile.clock_mhz as f64;
+    writeln!(
+        out,
+        "  time       {} cycles at {} MHz ({microseconds:.1} µs)",
+        HumanCount(cycles),
+        profile.clock_mhz
+    )?;
+    if bytes > 0 {
+        let (scale, unit) = if profile.link_mbps > 1000 { (1.0, "Gb/s") } else { (1000.0, "Mb/s") };
+        let (goodput, limit, share) =
+            (scale * goodput_gbps, scale * limit_gbps, 100.0 * goodput_gbps / limit_gbps);
+        writeln!(
+            out,
+            "  goodput    {goodput:.2} {unit}: {share:.1}% of the wire's limit, {limit:.2} {unit}"
+        )?;
+    }
+    if per_message {
+        writeln!(
+            out,
+            "  messages   {}, {cycles_per_message:.2} cycles each",
+            HumanCount(messages)
+        )?;
+    }
+    if let Some(latency) = latency {
+        writeln!(
+            out,
+            "  latency    {} cycles from doorbell to wire, {} one way (medians)",
+            latency.doorbell_to_wire_cycles, latency.one_way_cycles
+        )?;
+    }
+    writeln!(out, "  resent     {} packets", HumanCount(retransmitted_packets))?;
+    writeln!(out, "  simulator  {} cycles/s", HumanCount(sim_cycles_per_second as u64))
+}
+
+/// Prints each card's log, and its counters that are not zero.
+pub fn logs(testbed: &Testbed) {
+    for (number, card) in testbed.cards.iter().enumerate() {
+        for line in Simulation::log().lines(card) {
+            eprintln!("card {number}: {line}");
+        }
+        let counts = Counter::ALL.iter().map(|&(counter, name, _)| (name, card.counter(counter)));
+        let counts: Vec<_> = counts
+            .filter(|&(_, count)| count > 0)
+            .map(|(name, count)| format!("{name} {count}"))
+            .collect();
+        eprintln!("card {number}: {}", counts.join(", "));
+    }
+}

@@ -1,0 +1,205 @@
+//! The registers and tables, behind a safe interface.
+#![allow(unsafe_code, reason = "mapped registers")]
+
+use core::convert::Infallible;
+
+use embedded_hal::delay::DelayNs;
+use embedded_hal::digital::{ErrorType, InputPin, OutputPin};
+use tidewire_firmware::objects::Tables;
+use tidewire_spec::commands::{Address, Command, Reply};
+use tidewire_spec::record::{Bits, Record};
+use tidewire_spec::registers::*;
+use tidewire_spec::rings::Doorbell;
+use tidewire_spec::tables::{ROW_WORDS, Table};
+use volatile_register::{RW, WO};
+
+use crate::memory;
+
+fn registers() -> &'static FirmwareBlock {
+    // SAFETY: the gateware decodes this block at this address, from the same description.
+    unsafe { &*(FIRMWARE_REGISTERS as *const FirmwareBlock) }
+}
+
+trait Put {
+    fn put(&self, value: u32);
+}
+
+impl Put for WO<u32> {
+    fn put(&self, value: u32) {
+        core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
+        // SAFETY: only a doorbell can change memory, and `frames` rings for buffers that it has let go.
+        unsafe { self.write(value) }
+    }
+}
+
+impl Put for RW<u32> {
+    fn put(&self, value: u32) {
+        // SAFETY: none of these registers reaches memory.
+        unsafe { self.write(value) }
+    }
+}
+
+/// Stops the core, which the host sees as a crash.
+pub fn crash() -> ! {
+    loop {
+        // SAFETY: this core stops at the instruction.
+        unsafe { riscv::asm::ebreak() }
+    }
+}
+
+/// The card, as its firmware sees it. There is one thread and no interrupt, so copies do no harm.
+pub struct Board;
+
+impl Board {
+    pub fn sizes(&self) -> Sizes {
+        Sizes::from_words(&[registers().sizes.read()])
+    }
+
+    pub fn seed(&self) -> u32 {
+        registers().seed.read()
+    }
+
+    /// The events since the last call.
+    pub fn take_events(&mut self) -> Events {
+        let pending = registers().events.read();
+        registers().events.put(pending);
+        Events::from_words(&[pending])
+    }
+
+    /// The host's command, until it gets its reply.
+    pub fn command(&self) -> Option<Command> {
+        Some(registers().command.read())
+            .filter(|&number| number != 0)
+            .map(|number| Command::from_bits(number.into()))
+    }
+
+    pub fn reply(&mut self, reply: Reply) {
+        memory::write_reply(reply);
+        registers().command.put(0);
+    }
+
+    pub fn set_address(&mut self, address: &Address) {
+        registers().mac_low.put(address.mac as u32);
+        registers().mac_high.put((address.mac >> 32) as u32);
+        registers().ip.put(address.ip);
+    }
+
+    /// Tells the card how far the firmware has come on its send, receive and completion rings.
+    pub fn ring(&mut self, indices: [u16; 3]) {
+        let card = registers();
+        for (register, index) in
+            [&card.send_doorbell, &card.receive_doorbell, &card.completion_doorbell]
+                .into_iter()
+                .zip(indices)
+        {
+            register.put(Doorbell { index, ring: 0, arm: true }.to_words()[0]);
+        }
+    }
+
+    /// Sends a byte on the UART, unless that is busy.
+    pub fn try_send(&mut self, byte: u8) -> bool {
+        let free = !Uart::from_words(&[registers().uart.read()]).busy;
+        if free {
+            registers().uart.put(byte.into());
+        }
+        free
+    }
+}
+
+impl Tables for Board {
+    #[inline(never)]
+    fn write(&mut self, table: Table, row: usize, words: &[u32]) {
+        let first = (FIRMWARE_TABLES + ((table as usize) << TABLE_SHIFT) + 4 * ROW_WORDS * row)
+            as *const WO<u32>;
+        for (index, &word) in words.iter().enumerate().rev() {
+            // SAFETY: the gateware decodes every row at such an address.
+            unsafe { &*first.add(index) }.put(word);
+        }
+    }
+
+    fn close(&mut self, connection: usize) {
+        registers().close.put(connection as u32);
+        while registers().close.read() != 0 {}
+    }
+
+    fn fence(&mut self) {
+        registers().fence.put(1);
+        while registers().fence.read() != 0 {}
+    }
+}
+
+/// The time in microseconds, as the card counts it.
+pub fn raw_time_us() -> u32 {
+    registers().now.read()
+}
+
+/// The card's time, widened so that it never wraps.
+#[derive(Default)]
+pub struct Clock(u64);
+
+impl Clock {
+    /// The longest sleep: well within the range of the card's own count.
+    const LONGEST_SLEEP_US: u64 = 1 << 30;
+
+    pub fn now_us(&mut self) -> u64 {
+        self.0 += u64::from(raw_time_us().wrapping_sub(self.0 as u32));
+        self.0
+    }
+
+    /// Sleeps until an event is pending, or at most until `deadline_us`.
+    pub fn sleep_until(&mut self, deadline_us: u64) {
+        registers().alarm.put(deadline_us.min(self.0 + Self::LONGEST_SLEEP_US) as u32);
+        riscv::asm::wfi();
+    }
+}
+
+/// It uses up pending events, so it is for start-up only.
+impl DelayNs for Clock {
+    fn delay_ns(&mut self, ns: u32) {
+        let end = self.now_us() + u64::from(ns.div_ceil(1000)) + 1;
+        while self.now_us() < end {
+            self.sleep_until(end);
+            Board.take_events();
+        }
+    }
+}
+
+/// One bit of the pins register.
+pub struct Pin(fn(&mut Pins) -> &mut bool);
+
+impl Pin {
+    pub const PHY_RESET: Pin = Pin(|pins| &mut pins.phy_reset);
+    pub const LED: Pin = Pin(|pins| &mut pins.led);
+    pub const LINK_UP: Pin = Pin(|pins| &mut pins.link_up);
+
+    fn set(&mut self, level: bool) -> Result<(), Infallible> {
+        let mut pins = Pins::from_words(&[registers().pins.read()]);
+        *self.0(&mut pins) = level;
+        registers().pins.put(pins.to_words()[0]);
+        Ok(())
+    }
+}
+
+impl ErrorType for Pin {
+    type Error = Infallible;
+}
+
+impl OutputPin for Pin {
+    fn set_low(&mut self) -> Result<(), Infallible> {
+        self.set(false)
+    }
+
+    fn set_high(&mut self) -> Result<(), Infallible> {
+        self.set(true)
+    }
+}
+
+impl InputPin for Pin {
+    fn is_high(&mut self) -> Result<bool, Infallible> {
+        Ok(*self.0(&mut Pins::from_words(&[registers().pins.read()])))
+    }
+
+    fn is_low(&mut self) -> Result<bool, Infallible> {
+        self.is_high().map(|high| !high)
+    }
+}

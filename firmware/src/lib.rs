@@ -1,0 +1,7 @@
+//! The firmware's decisions, apart from the hardware that they act on, so that a host can test them.
+#![cfg_attr(not(test), no_std)]
+
+pub mod neighbours;
+pub mod objects;
+pub mod phy;
+pub mod slots;

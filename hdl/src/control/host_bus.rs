@@ -1,0 +1,143 @@
+//! The host's AXI4-Lite port, `s_axil`, and its interrupt.
+//!
+//! A write takes two cycles, and is answered once it has taken effect. An
+//! address with no register reads zero and ignores writes.
+
+use tidewire_spec::LAYOUT_HASH;
+use tidewire_spec::commands::{Command, MAILBOX_BYTES};
+use tidewire_spec::counters::Counter;
+use tidewire_spec::record::Code;
+use tidewire_spec::registers::signals::{Health, Interrupts};
+use tidewire_spec::registers::{HOST_ADDRESS_BITS, HOST_COUNTERS, HOST_MAILBOX, HostRegister, ID};
+use tidewire_spec::rings::signals::Doorbell;
+
+use super::{pending, route, sizes};
+use crate::context::Context;
+use crate::dma::WordAccess;
+use crate::rtl::*;
+use crate::stream::{Stream, by_priority};
+
+/// What the host asks of the rest of the card.
+pub struct HostBus {
+    pub doorbells: [Stream<Doorbell<Sig>>; 3],
+    pub mailbox: Stream<WordAccess>,
+    /// Pulses when a command starts, and holds its number until it is done.
+    pub command: (Sig, Sig),
+    /// Must show each counter's number and value in turn.
+    pub counter: Wire<[Sig; 2]>,
+}
+
+bundle! {
+    /// What an address names.
+    struct Target {
+        register: Sig,
+        counter: Sig,
+        mailbox: Sig,
+        word: Sig,
+    }
+}
+
+fn target(address: Sig) -> Target {
+    let within = |start: usize, bytes: usize| address.above(log2(bytes)).eq(start / bytes);
+    Target {
+        register: within(0, 4 << HostRegister::BITS),
+        counter: within(HOST_COUNTERS, 4 << Counter::BITS),
+        mailbox: within(HOST_MAILBOX, MAILBOX_BYTES),
+        word: address.bits(2..log2(MAILBOX_BYTES)),
+    }
+}
+
+impl Target {
+    fn is(self, register: HostRegister) -> Sig {
+        self.register & self.word.low(HostRegister::BITS).is(register)
+    }
+}
+
+/// `word` is the RAM's output. `completed` and `command_done` are pulses.
+pub fn host_bus(
+    cx: &Context,
+    health: Health<Sig>,
+    word: Sig,
+    completed: Sig,
+    command_done: Sig,
+) -> HostBus {
+    use HostRegister::{CompletionDoorbell, InterruptEnable, ReceiveDoorbell, SendDoorbell};
+    module("host_bus", || {
+        let writes = writes();
+        let (to, [data, strobes]) = writes.data;
+        let bell: Doorbell<Sig> = decode(data);
+        let rings =
+            [SendDoorbell, ReceiveDoorbell, CompletionDoorbell].map(|register| to.is(register));
+        let [send, receive, complete] = rings.map(|rung| rung & bell.ring.any());
+        let [send, receive, complete, stores] =
+            route(writes, [send, receive, complete, to.mailbox]);
+        cx.count(Counter::BadDoorbells, writes.valid & any(rings) & bell.ring.is_zero());
+        let written = |register| writes.valid & to.is(register);
+
+        let raised = Interrupts { completion: completed, command: command_done };
+        let interrupts = pending(
+            "interrupts",
+            raised,
+            decode::<Interrupts<Sig>>(data).when(written(HostRegister::Interrupts)),
+        );
+        let enabled = reg_reset("enabled", raised.zeroed());
+        enabled.load(written(InterruptEnable), decode(data));
+        output("irq", flag("irq", (interrupts.pack() & enabled.q.pack()).any(), high()));
+        let command = reg("command", Command::BITS);
+        let starts = written(HostRegister::Command) & command.q.is_zero();
+        command.clear(command_done);
+        command.load(starts, data.low(Command::BITS));
+
+        let reads = channel("ar", target(input("s_axil_araddr", HOST_ADDRESS_BITS))).half("read");
+        let (from, counter) = (reads.data, wire_like("counter", [zero(Counter::BITS), zero(32)]));
+        let (loading, answering) = (reg("loading", 1), reg("answering", 1));
+        let counted = !from.counter | counter.q[0].eq(from.word.low(Counter::BITS));
+        let [loads, others] =
+            reads.gate(!writes.valid & !loading.q & !answering.q & counted).split(from.mailbox);
+        let value = one_hot_mux([
+            (from.is(HostRegister::Id), lit(32, ID)),
+            (from.is(HostRegister::Layout), lit(32, LAYOUT_HASH)),
+            (from.is(HostRegister::Sizes), sizes(&cx.profile)),
+            (from.is(HostRegister::Health), encode(health)),
+            (from.is(HostRegister::Interrupts), encode(interrupts)),
+            (from.is(InterruptEnable), encode(enabled.q)),
+            (from.is(HostRegister::Command), command.q.zext(32)),
+            (from.counter, counter.q[1]),
+        ]);
+        loading.next(loads.fire());
+        answering
+            .next(answering.q.mux(!input("s_axil_rready", 1), others.take(high()) | loading.q));
+        output("s_axil_rdata", loading.q.mux(word, value).sampled("answer", !answering.q));
+        output("s_axil_rresp", zero(2));
+        output("s_axil_rvalid", answering.q);
+        cx.busy(writes.valid);
+
+        let stores = stores.with(WordAccess { word: to.word, strobes, data });
+        let loads = loads.with(WordAccess { word: from.word, strobes: zero(4), data });
+        HostBus {
+            doorbells: [send, receive, complete].map(|rung| rung.with(bell)),
+            mailbox: by_priority(&[stores, loads]).map(|access| access.item),
+            command: (starts, command.q),
+            counter,
+        }
+    })
+}
+
+/// One of the channels that the host drives.
+fn channel<T: Bundle>(name: &str, data: T) -> Stream<T> {
+    let stream = Stream::new(input(&format!("s_axil_{name}valid"), 1), data);
+    output(&format!("s_axil_{name}ready"), stream.ready.q);
+    stream
+}
+
+/// Each write's target, data and strobes.
+fn writes() -> Stream<(Target, [Sig; 2])> {
+    let address = channel("aw", target(input("s_axil_awaddr", HOST_ADDRESS_BITS))).half("address");
+    let data = channel("w", [input("s_axil_wdata", 32), input("s_axil_wstrb", 4)]).half("data");
+    let answering = reg("confirming", 1);
+    let writes = address.join(data).gate(!answering.q);
+    answering.next(answering.q.mux(!input("s_axil_bready", 1), writes.fire()));
+    output("s_axil_bresp", zero(2));
+    output("s_axil_bvalid", answering.q);
+    writes
+}

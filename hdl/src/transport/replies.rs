@@ -1,0 +1,239 @@
+//! Sends acks, NAKs and READ responses, in order within each connection.
+//!
+//! READs wait in a linked list for each connection, in a pool that all share, and connections take
+//! turns of one packet. An ack that cannot go at once waits behind them, where a newer one replaces
+//! it. So this stage never waits for the wire.
+
+use tidewire_spec::Profile;
+use tidewire_spec::counters::Counter;
+use tidewire_spec::headers::signals::{Aeth, Reth};
+use tidewire_spec::rings::Status;
+use tidewire_spec::tables::Table;
+use tidewire_spec::tables::signals::ReplyRow;
+use tidewire_spec::wire::{AckKind, NO_CREDIT_COUNT, NakCode, Opcode, PSN_BITS};
+
+use super::segmenter::Segment;
+use crate::context::Context;
+use crate::link::Transport;
+use crate::rtl::*;
+use crate::stream::{Outbox, Stream, round_robin};
+use crate::table::{Engine, Pool, Records, Turns};
+
+bundle! {
+    /// What the peer is owed for a request.
+    pub struct Answer {
+        /// An ack or NAK.
+        acks: Sig,
+        /// READ responses.
+        reads: Sig,
+        /// The request had come before.
+        repeats: Sig,
+        psn: Sig,
+        aeth: Aeth<Sig>,
+        /// The READ responses, less one.
+        more: Sig,
+    }
+
+    /// An answer, or the close token.
+    pub struct Reply {
+        connection: Sig,
+        close: Sig,
+        answer: Answer,
+        /// What a READ asks for.
+        source: Reth<Sig>,
+    }
+
+    /// A READ that waits.
+    struct Job {
+        source: Reth<Sig>,
+        psn: Sig,
+        more: Sig,
+        msn: Sig,
+        repeats: Sig,
+    }
+
+    /// An ack that waits, or the close token.
+    struct Owed {
+        due: Sig,
+        close: Sig,
+        psn: Sig,
+        aeth: Aeth<Sig>,
+    }
+
+    struct State {
+        head: Sig,
+        tail: Sig,
+        jobs: Sig,
+        /// So many jobs at the head are no longer wanted.
+        stale: Sig,
+        /// The packets sent of the job at the head.
+        packet: Sig,
+        /// The PSNs from `from` up to `to` will be sent anyway.
+        from: Sig,
+        to: Sig,
+        owed: Owed,
+        queued: Sig,
+    }
+}
+
+impl Answer {
+    /// The widths of the fields. As a value, it is no answer.
+    pub fn shape() -> Self {
+        Answer {
+            acks: low(),
+            reads: low(),
+            repeats: low(),
+            psn: zero(PSN_BITS),
+            aeth: blank(),
+            more: zero(PSN_BITS),
+        }
+    }
+}
+
+impl Reply {
+    /// The widths of the fields.
+    pub fn shape(profile: &Profile) -> Self {
+        Reply {
+            connection: zero(profile.connection_bits()),
+            close: low(),
+            answer: Answer::shape(),
+            source: blank(),
+        }
+    }
+}
+
+/// The NAK for a request that failed with `status`.
+pub fn refusal(status: Sig, msn: Sig) -> Aeth<Sig> {
+    let codes = [
+        (status.is(Status::RemoteAccess), NakCode::RemoteAccess),
+        (status.is_one_of(&[Status::InvalidRequest, Status::LocalLength]), NakCode::InvalidRequest),
+    ];
+    Aeth { kind: code(AckKind::Nak), detail: first_code(codes, NakCode::RemoteOperation), msn }
+}
+
+/// Turns `replies` into packets.
+pub fn replies(cx: &Context, replies: Stream<Reply>) -> Stream<Segment> {
+    let profile = &cx.profile;
+    module("replies", || {
+        let (turns, outbox, pool) =
+            (Turns::new(cx), Outbox::new("segment"), Pool::new("pool", profile.read_pool));
+        let events =
+            round_robin(&[turns.next.gate(outbox.empty), replies.with(replies.data.connection)]);
+        let events = events.map(|next| (next.item, (next.source.bit(0), replies.data)));
+        let (slot, psn) = (pool.slot.zeroed(), zero(PSN_BITS));
+        let owed = Owed { due: low(), close: low(), psn, aeth: blank() };
+        let count = zero(slot.width() + 1);
+        let shape = State {
+            head: slot,
+            tail: slot,
+            jobs: count,
+            stale: count,
+            packet: psn,
+            from: psn,
+            to: psn,
+            owed,
+            queued: low(),
+        };
+        let engine: Engine<_, ReplyRow<Sig>, _> =
+            Engine::new(cx, Table::Reply, profile.connections, shape, events);
+        let (connection, (turn, Reply { close, answer, source, .. }), old) =
+            (engine.number, engine.event, engine.row.state);
+
+        let new_job = Job {
+            source,
+            psn: answer.psn,
+            more: answer.more,
+            msn: answer.aeth.msn,
+            repeats: answer.repeats,
+        };
+        let (jobs, links) = (
+            Records::new("jobs", profile, new_job, profile.read_pool),
+            Ram::new("links", slot, profile.read_pool),
+        );
+        let (job, loaded) = jobs.read(engine.loaded, old.head);
+        let second = links.read(engine.loaded, old.head);
+
+        // A repeated READ that will be answered anyway is ignored. An earlier one replaces them all.
+        let is_before = |psn: Sig| (answer.psn - psn).msb();
+        let overlaps = answer.repeats & old.jobs.ne(old.stale) & is_before(old.to);
+        let [busy, overlaps, goes_back] =
+            [old.jobs.any(), overlaps, is_before(old.from)].delayed("facts");
+        let wants_slot = !turn & !close & answer.reads & (!overlaps | goes_back);
+        let [room, has_slot, new_slot] =
+            [outbox.empty, pool.available, pool.slot].sampled("room", loaded);
+        let [last, job_psn] = [old.packet.eq(job.more), job.psn + old.packet].delayed("response");
+
+        let appends = wants_slot & has_slot;
+        let flushes = !turn & (close | (wants_slot & overlaps));
+        let drops = turn & old.stale.any();
+        let responds = turn & busy & !drops & room;
+        let pops = drops | (responds & last);
+        // A repeated ack says nothing that a waiting NAK does not.
+        let keeps_nak = answer.repeats & old.owed.due & !old.owed.aeth.kind.is(AckKind::Ack);
+        let owes = !turn & (close | (answer.acks & !keeps_nak & !old.owed.close));
+        let owed =
+            owes.mux(Owed { due: high(), close, psn: answer.psn, aeth: answer.aeth }, old.owed);
+        let settles = owed.due & !busy & !appends & room & (turn | !old.queued);
+
+        let count = old.jobs + (pops.fill(count.width()) | appends.zext(count.width()));
+        let starts = appends & (flushes | old.jobs.eq(old.stale));
+        let wants_turn = count.any() | (owed.due & !settles);
+        let state = State {
+            head: first_of([(pops, second), (!busy, new_slot)], old.head),
+            tail: appends.mux(new_slot, old.tail),
+            jobs: count,
+            stale: flushes.mux(old.jobs, old.stale - drops.zext(count.width())),
+            packet: old.packet.plus(responds).when(!pops),
+            from: first_of([(responds, job_psn + 1), (starts, answer.psn)], old.from),
+            to: appends.mux(answer.psn + answer.more + 1, old.to),
+            owed: Owed { due: owed.due & !settles, ..owed },
+            queued: wants_turn,
+        };
+
+        let (decided, stored) = (flag("decided", loaded, high()), wire("stored", 1));
+        let storing = Stream::new(
+            appends & (decided | flag("storing", decided & !stored.q, stored.q)),
+            (new_slot, new_job),
+        );
+        jobs.write(storing);
+        stored.drive(storing.fire() | !appends);
+        engine.commit((decided | storing.valid) & stored.q, high(), high(), state);
+        let done = engine.done;
+        links.write(done & appends & busy, old.tail, new_slot);
+        pool.take.drive(done & appends);
+        pool.give.drive((done & pops, old.head));
+        turns.join(done & wants_turn & (turn | !old.queued), connection);
+        cx.count(Counter::RxReadPoolFull, done & wants_slot & !has_slot);
+        cx.count(Counter::RepeatedResponses, done & responds & job.repeats);
+
+        use Opcode::*;
+        let place = cat([old.packet.is_zero(), last]);
+        let opcode = pick(
+            place,
+            &[ReadResponseMiddle, ReadResponseFirst, ReadResponseLast, ReadResponseOnly].map(code),
+        );
+        let aeth = Aeth { kind: code(AckKind::Ack), detail: lit(5, NO_CREDIT_COUNT), msn: job.msn };
+        let ((opcode, psn), aeth) =
+            busy.mux(((opcode, job_psn), aeth), ((code(Acknowledge), owed.psn), owed.aeth));
+        let segment = Segment {
+            connection,
+            status: zero(4),
+            raw: low(),
+            close: settles & owed.close,
+            is_reply: high(),
+            mtu: engine.row.settings.mtu,
+            packet: old.packet,
+            last,
+            lkey: job.source.rkey,
+            address: job.source.address,
+            transport: Transport {
+                opcode,
+                psn,
+                aeth,
+                reth: Reth { length: job.source.length, ..blank() },
+                ack_request: low(),
+            },
+        };
+        outbox.send(done & (responds | settles), segment)
+    })
+}

@@ -1,0 +1,121 @@
+//! Registers and commands: the part of a card that all its objects share.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tidewire_spec::LAYOUT_HASH;
+use tidewire_spec::commands::{ARGUMENTS_AT, Command, REPLY_AT, Refusal, Reply};
+use tidewire_spec::record::Record;
+use tidewire_spec::registers::{HOST_MAILBOX, Health, HostRegister, ID, Interrupts, Sizes};
+
+use crate::{Error, Platform, Result};
+
+/// Longer than the firmware tries ARP.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(5);
+/// The driver puts all its objects in this protection domain.
+pub const DOMAIN: u16 = 1;
+
+pub struct Device {
+    pub platform: Box<dyn Platform>,
+    pub sizes: Sizes,
+    /// The interrupts that are enabled.
+    enabled: Cell<Option<Interrupts>>,
+    /// After one command has been lost, no reply can be trusted.
+    lost: Cell<bool>,
+}
+
+impl Device {
+    pub fn new(platform: Box<dyn Platform>) -> Result<Self> {
+        let [id, layout, sizes] = [HostRegister::Id, HostRegister::Layout, HostRegister::Sizes]
+            .map(|register| platform.read(register.offset()));
+        match (id, layout) {
+            (ID, LAYOUT_HASH) => Ok(Device {
+                platform,
+                sizes: Sizes::from_words(&[sizes]),
+                enabled: Cell::new(None),
+                lost: Cell::new(false),
+            }),
+            (ID, _) => Err(Error::OtherLayout(layout)),
+            _ => Err(Error::NotTidewire(id)),
+        }
+    }
+
+    pub fn write(&self, register: HostRegister, value: impl Record<Words = [u32; 1]>) {
+        self.platform.write(register.offset(), value.to_words()[0]);
+    }
+
+    pub fn health(&self) -> Health {
+        Health::from_words(&[self.platform.read(HostRegister::Health.offset())])
+    }
+
+    /// Calls `check` until it returns something or `timeout` is over, sleeping on `interrupts` between.
+    pub fn wait_for<T>(
+        &self,
+        interrupts: Interrupts,
+        timeout: Duration,
+        mut check: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
+        let deadline = self.platform.now().saturating_add(timeout);
+        loop {
+            self.write(HostRegister::Interrupts, interrupts);
+            if let Some(found) = check() {
+                return Some(found);
+            }
+            let left = deadline.checked_sub(self.platform.now()).filter(|left| !left.is_zero())?;
+            if self.enabled.replace(Some(interrupts)) != Some(interrupts) {
+                self.write(HostRegister::InterruptEnable, interrupts);
+            }
+            self.platform.wait(left);
+        }
+    }
+
+    /// Waits until the firmware has no command.
+    pub fn settle(&self) -> Result<()> {
+        let done = Interrupts { command: true, ..Default::default() };
+        let outcome = self.wait_for(done, COMMAND_TIMEOUT, || {
+            match self.platform.read(HostRegister::Command.offset()) {
+                0 => Some(Ok(())),
+                _ => self.health().crashed.then_some(Err(Error::Crashed)),
+            }
+        });
+        outcome.unwrap_or(Err(Error::NoAnswer)).inspect_err(|_| self.lost.set(true))
+    }
+
+    /// Runs a command. `refused` explains a refusal.
+    pub fn command(
+        &self,
+        command: Command,
+        arguments: impl Record,
+        refused: impl FnOnce(Refusal) -> Error,
+    ) -> Result<Reply> {
+        if self.lost.get() {
+            return Err(Error::NoAnswer);
+        }
+        for (index, &word) in arguments.to_words().as_ref().iter().enumerate() {
+            self.platform.write(HOST_MAILBOX + ARGUMENTS_AT + 4 * index, word);
+        }
+        self.platform.write(HostRegister::Command.offset(), command as u32);
+        self.settle()?;
+        let reply = Reply::from_fn(|index| self.platform.read(HOST_MAILBOX + REPLY_AT + 4 * index));
+        if reply.refusal == Refusal::None { Ok(reply) } else { Err(refused(reply.refusal)) }
+    }
+
+    /// Runs a command that makes one of the card's `things`.
+    pub fn create(
+        &self,
+        command: Command,
+        arguments: impl Record,
+        things: &'static str,
+    ) -> Result<Reply> {
+        self.command(command, arguments, |refusal| match refusal {
+            Refusal::Exhausted => Error::Exhausted(things),
+            _ => Error::Invalid("the card cannot reach the platform's DMA memory"),
+        })
+    }
+
+    /// Returns whether the object is certainly gone. If not, the card may still use its memory.
+    pub fn destroy(&self, command: Command, number: u32) -> bool {
+        self.command(command, tidewire_spec::commands::Object { number }, |_| Error::NoAnswer)
+            .is_ok()
+    }
+}

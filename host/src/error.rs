@@ -1,0 +1,53 @@
+//! What can go wrong outside a request.
+
+use std::io;
+use std::net::Ipv4Addr;
+
+use crate::Failure;
+
+/// The result of a driver call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a driver call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The ID register holds this instead.
+    #[error("this is not a Tidewire card: its ID register reads {0:#010x}")]
+    NotTidewire(u32),
+    /// The card's layout hash is this instead.
+    #[error(
+        "the card was built from other register layouts ({0:#010x}) than this driver; build both from one version"
+    )]
+    OtherLayout(u32),
+    /// The firmware has stopped, or the card is gone.
+    #[error("the card's firmware has stopped; reset the card")]
+    Crashed,
+    /// The firmware did not finish a command.
+    #[error("the card's firmware does not answer; reset the card")]
+    NoAnswer,
+    /// The link did not come up.
+    #[error("the link is down; check the cable")]
+    LinkDown,
+    /// The card has no more of these.
+    #[error("the card has no more {0}; drop some first")]
+    Exhausted(&'static str),
+    /// This argument is out of range.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// This peer, or the router to it, does not answer ARP.
+    #[error("{0} is unreachable: it does not answer ARP, or there is no route to it")]
+    Unreachable(Ipv4Addr),
+    /// The platform could not allocate DMA memory.
+    #[error("no DMA memory: {0}")]
+    Memory(#[from] io::Error),
+    /// The connection's ring or its completion queue has no room.
+    #[error("too many requests are outstanding; poll for completions first")]
+    Full,
+    /// The connection has no peer yet.
+    #[error("the connection has no peer; connect it first")]
+    NotConnected,
+    /// The connection has ended like this.
+    #[error("the connection has failed: {0}")]
+    Failed(Failure),
+}

@@ -1,0 +1,95 @@
+//! What the two ends of a connection agree on.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use tidewire_spec::commands::Connect;
+use tidewire_spec::registers::Sizes;
+use tidewire_spec::tables::RETRY_FOR_EVER;
+use tidewire_spec::wire::{PSN_BITS, ack_timeout_us, rnr_delay_us};
+
+use crate::{Error, Mtu, Result};
+
+/// One end of a connection: what its peer must be told, by any means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// The card's address.
+    pub ip: Ipv4Addr,
+    /// The queue pair number.
+    pub qpn: u32,
+    /// The PSN of its first request.
+    pub psn: u32,
+}
+
+/// How a connection behaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// The same at both ends. The default, 1,024 bytes, fits Ethernet without jumbo frames.
+    pub mtu: Mtu,
+    /// The least time to wait for an ack before resending. It is rounded up to 5 µs × 2^n.
+    pub ack_timeout: Duration,
+    /// How often to resend without an answer before failing: at most 7.
+    pub retries: u8,
+    /// How often to resend to a peer with no receive buffer: at most 6, or `None` for ever.
+    pub rnr_retries: Option<u8>,
+    /// The least time that the peer is asked to wait when this end has no receive buffer.
+    pub rnr_delay: Duration,
+    /// The most READs outstanding: from 1 to 31, and no more than the peer accepts.
+    pub max_reads: u8,
+    /// The IPv4 type of service.
+    pub tos: u8,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Options {
+            mtu: Mtu::Bytes1024,
+            ack_timeout: Duration::from_millis(80),
+            retries: 7,
+            rnr_retries: None,
+            rnr_delay: Duration::from_micros(640),
+            max_reads: 16,
+            tos: 0,
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn command(&self, sizes: Sizes, own: Endpoint, peer: Endpoint) -> Result<Connect> {
+        let require = |holds: bool, rule| holds.then_some(()).ok_or(Error::Invalid(rule));
+        require(
+            (peer.qpn | peer.psn) >> PSN_BITS == 0,
+            "a queue pair number and a PSN have 24 bits",
+        )?;
+        require(
+            self.retries <= 7 && self.rnr_retries.is_none_or(|n| n < RETRY_FOR_EVER),
+            "retries go up to 7, and RNR retries up to 6",
+        )?;
+        require((1..32).contains(&self.max_reads), "max_reads goes from 1 to 31")?;
+        let at_least = |wanted: Duration, microseconds: u32| {
+            u128::from(microseconds) * 1000 >= wanted.as_nanos()
+        };
+        let timeout = (1..32).find(|&code| at_least(self.ack_timeout, ack_timeout_us(code)));
+        let rnr_timer =
+            (1..32).chain([0]).find(|&code| at_least(self.rnr_delay, rnr_delay_us(code)));
+        Ok(Connect {
+            qpn: own.qpn,
+            first_psn: own.psn,
+            peer_ip: peer.ip.to_bits(),
+            peer_qpn: peer.qpn,
+            peer_psn: peer.psn,
+            mtu: self.mtu,
+            remote_write: true,
+            remote_read: true,
+            tos: self.tos,
+            ttl: 64,
+            timeout: timeout.ok_or(Error::Invalid("an ack timeout is at most 22 minutes"))?,
+            retries: self.retries,
+            rnr_retries: self.rnr_retries.unwrap_or(RETRY_FOR_EVER),
+            rnr_timer: rnr_timer.ok_or(Error::Invalid("an RNR delay is at most 655 ms"))?,
+            max_reads: self.max_reads,
+            // Enough to fill a round trip of 300 µs at the full rate and MTU.
+            log2_window: sizes.beat_bytes + 4,
+        })
+    }
+}

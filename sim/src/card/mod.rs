@@ -1,0 +1,108 @@
+//! One simulated card: the Verilated gateware, and a model of what is at each of its ports.
+
+mod mac;
+mod memory;
+mod model;
+mod pages;
+mod registers;
+
+pub use mac::{Frame, wire_time_ps};
+use model::{Model, Port};
+
+use crate::{Config, Error};
+
+/// The cycles for which the card is held in reset.
+const RESET_CYCLES: usize = 4;
+
+pub struct SimulatedCard {
+    pub model: Model,
+    pub memory: memory::Memory,
+    pub registers: registers::Registers,
+    pub mac: mac::Mac,
+    clock: Port,
+    irq: Port,
+    idle: Port,
+    now: Port,
+    skip: Port,
+    /// Whether each timer is set, and its end.
+    timers: [[Port; 2]; 2],
+    phy_reset: Port,
+    link_up: Port,
+    /// For so many cycles more, `idle` may not yet show what the host has done.
+    unsettled: u8,
+}
+
+impl SimulatedCard {
+    /// A card that has just left reset.
+    pub fn new(config: &Config, seed: u64) -> Result<Self, Error> {
+        let model = Model::new(&config.profile, tidewire_firmware_image::IMAGE, seed as u32);
+        let mut model = model.ok_or(Error::ProfileNotBuilt(config.profile.name))?;
+        let [clock, reset, seed_port, uart] = model.ports("", ["clk", "rst", "seed", "uart_rx"]);
+        let [irq, idle, now, skip, phy_reset, link_up] =
+            model.ports("", ["irq", "idle", "now_us", "skip_us", "phy_reset", "link_up"]);
+        [(seed_port, seed >> 32), (uart, 1), (reset, 1)]
+            .into_iter()
+            .for_each(|(port, value)| model.set(port, value));
+        for level in [false, true].repeat(RESET_CYCLES) {
+            model.set_bit(clock, level);
+            model.eval(0);
+        }
+        model.set_bit(reset, false);
+        Ok(SimulatedCard {
+            memory: memory::Memory::new(&model, config, seed),
+            registers: registers::Registers::new(&mut model),
+            mac: mac::Mac::new(&model, &config.profile),
+            timers: ["timer_", "alarm_"].map(|timer| model.ports(timer, ["set", "us"])),
+            model,
+            clock,
+            irq,
+            idle,
+            now,
+            skip,
+            phy_reset,
+            link_up,
+            unsettled: 0,
+        })
+    }
+
+    /// Runs one clock cycle, which also adds `skip_us` to the card's time. Returns any frame that it ends.
+    pub fn tick(&mut self, cycle: u64, now_ps: u64, period_ps: u64, skip_us: u32) -> Option<Frame> {
+        let model = &mut self.model;
+        model.set(self.skip, skip_us.into());
+        model.set_bit(self.link_up, !model.is_high(self.phy_reset));
+        self.memory.drive(model, cycle);
+        self.registers.drive(model);
+        self.mac.drive(model, now_ps);
+        model.set_bit(self.clock, false);
+        model.eval(now_ps / 1000);
+
+        self.memory.sample(model, cycle);
+        self.registers.sample(model, cycle);
+        self.mac.first_frame.take_if(|_| self.registers.last_doorbell == cycle);
+        let frame = self.mac.sample(model, now_ps, cycle);
+        model.set_bit(self.clock, true);
+        model.eval((now_ps + period_ps / 2) / 1000);
+        let stirred =
+            self.registers.backlog() > 0 || self.mac.next_arrival_ps() == Some(0) || skip_us > 0;
+        self.unsettled = if stirred { 16 } else { self.unsettled.saturating_sub(1) };
+        frame
+    }
+
+    pub fn interrupting(&self) -> bool {
+        self.model.is_high(self.irq) && self.registers.backlog() == 0
+    }
+
+    /// The whole microseconds for which it will certainly do nothing unless it is disturbed.
+    pub fn idle_us(&self, now_ps: u64) -> u64 {
+        if !self.model.is_high(self.idle) || self.unsettled > 0 || self.registers.backlog() > 0 {
+            return 0;
+        }
+        let timers = self.timers.iter().filter(|[set, _]| self.model.is_high(*set));
+        let until = timers.map(|[_, end]| {
+            (self.model.get(*end).wrapping_sub(self.model.get(self.now)) as i32).max(0) as u64
+        });
+        let arrival =
+            self.mac.next_arrival_ps().map(|start| start.saturating_sub(now_ps) / 1_000_000);
+        until.chain(arrival).min().unwrap_or(u64::MAX)
+    }
+}

@@ -1,0 +1,49 @@
+//! Streams bytes from one host to the other.
+
+use std::io::{self, Read, Write};
+
+use super::flow::{Flow, Messages, Shape, run};
+use super::{Operation, Report, Testbed};
+use crate::Error;
+
+const CHUNK_BYTES: usize = 256 << 10;
+/// With the chunk's size, all the memory that a copy takes at each end.
+const CHUNKS_IN_FLIGHT: usize = 8;
+
+struct Stream<R, W> {
+    source: R,
+    destination: W,
+}
+
+impl<R: Read, W: Write> Messages for Stream<R, W> {
+    fn produce(&mut self, number: u64, mut data: &mut [u8]) -> Result<Option<usize>, Error> {
+        let length =
+            io::copy(&mut self.source.by_ref().take(data.len() as u64), &mut data)? as usize;
+        // An empty source still crosses the cable, as one empty message.
+        Ok((length > 0 || number == 0).then_some(length))
+    }
+
+    fn consume(&mut self, _: u64, data: &[u8]) -> Result<(), Error> {
+        Ok(self.destination.write_all(data)?)
+    }
+}
+
+/// Copies all of `source`, from card 0's host, to `destination`, at card 1's.
+pub fn copy(
+    testbed: &Testbed,
+    operation: Operation,
+    source: impl Read,
+    destination: impl Write,
+) -> Result<Report, Error> {
+    let shape = Shape {
+        operation,
+        from: 0,
+        message_bytes: CHUNK_BYTES,
+        connections: 1,
+        depth: CHUNKS_IN_FLIGHT,
+    };
+    let mut flows = [Flow::new(testbed, shape, Stream { source, destination })?];
+    let report = testbed.measure(|| run(testbed, &mut flows, |_| {}))?;
+    flows[0].messages.destination.flush()?;
+    Ok(report)
+}

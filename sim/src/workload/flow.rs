@@ -1,0 +1,201 @@
+//! Moves a run of messages from one host to the other, through a fixed number of slots.
+
+use std::time::Duration;
+
+use tidewire_host::{
+    Buffer, CompletionQueue, Connection, Depth, Exposed, Request, Rights, Status, Work,
+};
+
+use super::testbed::Tally;
+use super::{Operation, Testbed};
+use crate::Error;
+
+/// Where messages come from, and where they go.
+pub(super) trait Messages {
+    /// Fills in the next message and returns its length, unless there are no more.
+    fn produce(&mut self, number: u64, data: &mut [u8]) -> Result<Option<usize>, Error>;
+    /// Takes a message that has arrived. Those of one connection come in order.
+    fn consume(&mut self, number: u64, data: &[u8]) -> Result<(), Error>;
+}
+
+/// The size of a flow.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub operation: Operation,
+    /// The card whose host has the data.
+    pub from: usize,
+    pub message_bytes: usize,
+    pub connections: usize,
+    /// The messages in flight on each connection.
+    pub depth: usize,
+}
+
+/// Message `n` takes slot `n` modulo their count, on connection `n` modulo theirs.
+pub(super) struct Flow<'a, M> {
+    pub tally: Tally,
+    pub messages: M,
+    testbed: &'a Testbed,
+    shape: Shape,
+    /// The active end of each connection, and the passive end.
+    connections: Vec<[Connection; 2]>,
+    queues: [CompletionQueue; 2],
+    /// Each slot's buffer at the active end, while it is free.
+    free: Vec<Option<Buffer>>,
+    /// The slots at the passive end, for WRITEs and READs.
+    exposed: Exposed,
+    scratch: Vec<u8>,
+    produced: u64,
+    outstanding: usize,
+    exhausted: bool,
+}
+
+impl<'a, M: Messages> Flow<'a, M> {
+    pub fn new(testbed: &'a Testbed, shape: Shape, messages: M) -> Result<Self, Error> {
+        let Shape { operation, from, message_bytes, connections: count, depth } = shape;
+        let active = if operation == Operation::Read { 1 - from } else { from };
+        let [active, passive] = [active, 1 - active].map(|card| &testbed.cards[card]);
+        let (slots, sends) = (count * depth, operation == Operation::Send);
+        let queues =
+            [active.completion_queue(slots + count)?, passive.completion_queue(slots + count)?];
+        let (options, mut connections) = (testbed.options(count), vec![]);
+        for _ in 0..count {
+            let mut near = queues[0].connection(Depth { send: depth, receive: 0 })?;
+            let mut far =
+                queues[1].connection(Depth { send: 0, receive: if sends { depth } else { 0 } })?;
+            near.connect(far.endpoint(), &options)?;
+            far.connect(near.endpoint(), &options)?;
+            connections.push([near, far]);
+        }
+        if sends {
+            for (slot, buffer) in passive.buffers(slots, message_bytes)?.into_iter().enumerate() {
+                let request = Request { work: Work::Receive, buffer, id: slot as u64 };
+                connections[slot % count][1].post(request).map_err(tidewire_host::Error::from)?;
+            }
+        }
+        Ok(Flow {
+            tally: Tally::default(),
+            messages,
+            testbed,
+            shape,
+            connections,
+            queues,
+            free: active.buffers(slots, message_bytes)?.into_iter().map(Some).collect(),
+            exposed: passive
+                .expose(if sends { 0 } else { slots * message_bytes }, Rights::ReadWrite)?,
+            scratch: vec![0; if sends { 0 } else { message_bytes }],
+            produced: 0,
+            outstanding: 0,
+            exhausted: false,
+        })
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.exhausted && self.outstanding == 0
+    }
+
+    fn slot(&self, number: u64) -> usize {
+        (number % self.free.len() as u64) as usize
+    }
+
+    /// Starts a message in each free slot.
+    pub fn start(&mut self) -> Result<(), Error> {
+        let (first, count) = (self.produced, self.connections.len());
+        while !self.exhausted {
+            let (id, slot) = (self.produced, self.slot(self.produced));
+            let Some(mut buffer) = self.free[slot].take() else { break };
+            let (offset, reads) =
+                (slot * self.shape.message_bytes, self.shape.operation == Operation::Read);
+            buffer.set_len(buffer.capacity());
+            let Some(length) =
+                self.messages.produce(id, if reads { &mut self.scratch } else { &mut buffer })?
+            else {
+                (self.exhausted, self.free[slot]) = (true, Some(buffer));
+                break;
+            };
+            buffer.set_len(length);
+            let work = match self.shape.operation {
+                Operation::Send => Work::Send,
+                Operation::Write => Work::Write(self.exposed.remote(offset)),
+                Operation::Read => {
+                    self.exposed.write(offset, &self.scratch[..length]);
+                    Work::Read(self.exposed.remote(offset))
+                }
+            };
+            self.connections[slot % count][0]
+                .push(Request { work, buffer, id })
+                .map_err(tidewire_host::Error::from)?;
+            self.produced += 1;
+            self.outstanding += if work == Work::Send { 2 } else { 1 };
+        }
+        for number in (first..self.produced).take(count) {
+            self.connections[number as usize % count][0].submit();
+        }
+        Ok(())
+    }
+
+    /// Hands over the messages that have arrived. Returns whether any request has ended.
+    pub fn collect(&mut self) -> Result<bool, Error> {
+        let before = self.outstanding;
+        while let Some(done) = self.queues[1].poll().or_else(|| self.queues[0].poll()) {
+            let (slot, length) = (self.slot(done.id), done.buffer.len());
+            let ends = &mut self.connections[slot % self.shape.connections];
+            if let Err(failure) = done.result {
+                let cause = ends
+                    .iter()
+                    .find_map(Connection::failure)
+                    .filter(|_| failure.0 == Status::Flushed);
+                return Err(cause.unwrap_or(failure).into());
+            }
+            self.outstanding -= 1;
+            match done.work {
+                Work::Send => {}
+                Work::Read(_) | Work::Receive => self.messages.consume(done.id, &done.buffer)?,
+                Work::Write(_) => {
+                    self.exposed.read(slot * self.shape.message_bytes, &mut self.scratch[..length]);
+                    self.messages.consume(done.id, &self.scratch[..length])?;
+                }
+            }
+            if done.work != Work::Send {
+                self.tally.bytes += length as u64;
+                self.tally.messages += 1;
+                self.tally.wire_ps += self.testbed.wire_ps(self.shape.operation, length);
+            }
+            if done.work == Work::Receive {
+                let request = Request {
+                    work: Work::Receive,
+                    buffer: done.buffer,
+                    id: done.id + self.free.len() as u64,
+                };
+                ends[1].post(request).map_err(tidewire_host::Error::from)?;
+            } else {
+                self.free[slot] = Some(done.buffer);
+            }
+        }
+        Ok(self.outstanding < before)
+    }
+}
+
+/// Runs `flows` to their ends. `between` is called before each round of new messages.
+pub(super) fn run<M: Messages>(
+    testbed: &Testbed,
+    flows: &mut [Flow<M>],
+    mut between: impl FnMut(&[Flow<M>]),
+) -> Result<Tally, Error> {
+    // Far longer than any retries take, and free to wait for, as idle time is skipped.
+    const PATIENCE: Duration = Duration::from_secs(3600);
+    loop {
+        between(flows);
+        flows.iter_mut().try_for_each(Flow::start)?;
+        if flows.iter().all(Flow::is_finished) {
+            let sum = |all: Tally, one: Tally| Tally {
+                bytes: all.bytes + one.bytes,
+                messages: all.messages + one.messages,
+                wire_ps: all.wire_ps.max(one.wire_ps),
+            };
+            return Ok(flows.iter().map(|flow| flow.tally).fold(Tally::default(), sum));
+        }
+        let collect =
+            || flows.iter_mut().map(Flow::collect).find(|ended| !matches!(ended, Ok(false)));
+        testbed.simulation.run_until(PATIENCE, collect).ok_or(Error::Stalled)??;
+    }
+}

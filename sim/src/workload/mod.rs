@@ -1,0 +1,29 @@
+//! Whole jobs between two cards, through the driver: what `tidewire sim copy` and `bench` run.
+//!
+//! One program plays both hosts. It passes connection numbers, keys and free slots between them by
+//! hand; only the messages cross the cable.
+
+mod bench;
+mod copy;
+mod flow;
+mod testbed;
+
+pub use bench::{Bench, bench};
+pub use copy::copy;
+pub use testbed::{Latency, Report, Testbed};
+
+/// How messages get from card 0's host to card 1's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// Card 0 WRITEs them.
+    Write,
+    /// Card 1 READs them.
+    Read,
+    /// Card 0 SENDs them.
+    Send,
+}
+
+impl Operation {
+    /// All three.
+    pub const ALL: [Operation; 3] = [Operation::Write, Operation::Read, Operation::Send];
+}

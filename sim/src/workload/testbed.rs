@@ -1,0 +1,138 @@
+//! Two open cards, and the measurement of what they do.
+
+use std::time::{Duration, Instant};
+
+use tidewire_host::{Card, Counter, Mtu, Options};
+use tidewire_spec::headers::{Aeth, CRC_BYTES, EXTENSION_AT, Reth};
+use tidewire_spec::record::Record;
+
+use super::Operation;
+use crate::card::wire_time_ps;
+use crate::{Cable, Config, Error, Simulation};
+
+/// Two cards on one cable, open and with their links up.
+pub struct Testbed {
+    /// Card 0 and card 1.
+    pub cards: [Card; 2],
+    /// What they run in.
+    pub simulation: Simulation,
+    /// The MTU of a workload's connections.
+    pub mtu: Mtu,
+}
+
+/// What a workload measured, from its first doorbell to its last completion.
+#[derive(Clone, Copy, Debug)]
+pub struct Report {
+    /// Payload that arrived, in both directions together.
+    pub bytes: u64,
+    /// Messages that arrived, likewise.
+    pub messages: u64,
+    /// Simulated time, in cycles of the profile's clock.
+    pub cycles: u64,
+    /// Payload over simulated time.
+    pub goodput_gbps: f64,
+    /// The goodput if these messages' frames had followed each other with no pause.
+    pub limit_gbps: f64,
+    /// Requests and READ responses that were sent again.
+    pub retransmitted_packets: u64,
+    /// The simulator's own speed. Cycles that it skipped do not count.
+    pub sim_cycles_per_second: f64,
+    /// If messages went one at a time.
+    pub latency: Option<Latency>,
+}
+
+/// Medians, from the cycle in which the card takes the doorbell.
+#[derive(Clone, Copy, Debug)]
+pub struct Latency {
+    /// Until the first beat of the request leaves the card.
+    pub doorbell_to_wire_cycles: u64,
+    /// Until the last write to the receiving host's memory: for a SEND or READ, that is the completion.
+    pub one_way_cycles: u64,
+}
+
+/// What has arrived.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub bytes: u64,
+    pub messages: u64,
+    /// The time that it took up on the wire, in the busier direction.
+    pub wire_ps: u64,
+}
+
+impl Testbed {
+    /// Starts two cards, whatever cable `config` names.
+    pub fn new(config: &Config, mtu: Mtu) -> Result<Self, Error> {
+        let simulation = Simulation::new(&Config { cable: Cable::SecondCard, ..config.clone() })?;
+        Ok(Testbed { cards: [simulation.open(0)?, simulation.open(1)?], simulation, mtu })
+    }
+
+    /// Options with timeouts just long enough for this cable, when `connections` share it.
+    pub fn options(&self, connections: usize) -> Options {
+        let world = self.simulation.0.borrow();
+        let frame_ps = wire_time_ps(&world.config.profile, self.mtu.bytes() + EXTENSION_AT);
+        let memory_ps = 8 * u64::from(world.config.memory_latency) * world.period_ps;
+        // Eight packets between acks, those in the send buffer, the other direction's, and each one's turn.
+        let queued_ps = (24 + 2 * connections as u64) * (frame_ps + memory_ps / 8) + memory_ps;
+        let queued =
+            Duration::from_nanos(queued_ps / 1000).div_f64(1.0 - world.config.memory_stalls);
+        let ack_timeout = 2 * world.config.round_trip + queued + Duration::from_micros(5);
+        Options {
+            mtu: self.mtu,
+            ack_timeout,
+            rnr_delay: Duration::from_micros(10),
+            ..Options::default()
+        }
+    }
+
+    /// The time that the frames with a message's payload take up on the wire.
+    pub(super) fn wire_ps(&self, operation: Operation, bytes: usize) -> u64 {
+        let (profile, mtu) = (self.simulation.0.borrow().config.profile, self.mtu.bytes());
+        let packets = bytes.div_ceil(mtu).max(1);
+        let frame = |packet: usize| {
+            let extension = match operation {
+                Operation::Write if packet == 0 => Reth::BYTES,
+                Operation::Read if packet == 0 || packet + 1 == packets => Aeth::BYTES,
+                _ => 0,
+            };
+            EXTENSION_AT
+                + extension
+                + (bytes - packet * mtu).min(mtu).next_multiple_of(4)
+                + CRC_BYTES
+        };
+        (0..packets).map(|packet| wire_time_ps(&profile, frame(packet))).sum()
+    }
+
+    fn retransmitted(&self) -> u64 {
+        let counts = self.cards.iter().flat_map(|card| {
+            [Counter::Retransmitted, Counter::RepeatedResponses]
+                .map(|counter| card.counter(counter))
+        });
+        counts.map(u64::from).sum()
+    }
+
+    pub(super) fn measure(
+        &self,
+        work: impl FnOnce() -> Result<Tally, Error>,
+    ) -> Result<Report, Error> {
+        let clocks = || {
+            let world = self.simulation.0.borrow();
+            (world.now_ps, world.cycles_run)
+        };
+        let (resent, (start_ps, start_cycle), wall) =
+            (self.retransmitted(), clocks(), Instant::now());
+        let Tally { bytes, messages, wire_ps } = work()?;
+        let ((end_ps, end_cycle), seconds) = (clocks(), wall.elapsed().as_secs_f64());
+        let gbps = |ps: u64| 8000.0 * bytes as f64 / ps.max(1) as f64;
+        let period_ps = self.simulation.0.borrow().period_ps;
+        Ok(Report {
+            bytes,
+            messages,
+            cycles: (end_ps - start_ps) / period_ps,
+            goodput_gbps: gbps(end_ps - start_ps),
+            limit_gbps: gbps(wire_ps),
+            retransmitted_packets: self.retransmitted() - resent,
+            sim_cycles_per_second: (end_cycle - start_cycle) as f64 / seconds,
+            latency: None,
+        })
+    }
+}

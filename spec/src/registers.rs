@@ -1,0 +1,185 @@
+//! The card's registers, as the host and the firmware see them. All are 32 bits wide.
+
+use volatile_register::{RO, RW, WO};
+
+use crate::records;
+
+/// What [`HostRegister::Id`] holds: "TIDE".
+pub const ID: u32 = 0x5449_4445;
+/// The width of a byte address on the host's register port.
+pub const HOST_ADDRESS_BITS: usize = 16;
+/// Where the counters lie on that port, a word each. They are read-only.
+pub const HOST_COUNTERS: usize = 0x100;
+/// Where the start of the firmware's RAM, which holds the mailbox, lies on that port.
+pub const HOST_MAILBOX: usize = 0x800;
+
+/// Where the firmware starts after reset: after the mailbox.
+pub const RESET_VECTOR: usize = crate::commands::MAILBOX_BYTES;
+/// Where the firmware sees its [`FirmwareBlock`].
+pub const FIRMWARE_REGISTERS: usize = 1 << 28;
+/// Where the firmware sees the tables. They are write-only.
+pub const FIRMWARE_TABLES: usize = 1 << 29;
+/// The logarithm of the distance between two tables.
+pub const TABLE_SHIFT: usize = 20;
+/// The UART's rate. It sends eight data bits, no parity and one stop bit.
+pub const UART_BAUD: usize = 1_000_000;
+
+/// Declares consecutive registers: their numbers, and a block of `volatile-register` cells.
+macro_rules! registers {
+    ($(
+        $(#[doc = $doc:literal])*
+        $code:ident, $block:ident {
+            $($(#[doc = $register_doc:literal])* $number:literal $variant:ident $field:ident: $access:ident,)*
+        }
+    )*) => {$(
+        crate::codes! {
+            $(#[doc = $doc])*
+            $code: 4 bits { $($(#[doc = $register_doc])* $variant = $number,)* }
+        }
+
+        impl $code {
+            /// Its distance in bytes from the start of the block.
+            pub const fn offset(self) -> usize {
+                4 * self as usize
+            }
+        }
+
+        $(#[doc = $doc])*
+        #[repr(C)]
+        pub struct $block {
+            $($(#[doc = $register_doc])* pub $field: $access<u32>,)*
+        }
+
+        $(const _: () = assert!(core::mem::offset_of!($block, $field) == $code::$variant.offset());)*
+    )*};
+}
+
+registers! {
+    /// The host's registers, from address 0 of the AXI4-Lite port.
+    HostRegister, HostBlock {
+        /// [`ID`].
+        0 Id id: RO,
+        /// [`LAYOUT_HASH`](crate::LAYOUT_HASH).
+        1 Layout layout: RO,
+        /// [`Sizes`].
+        2 Sizes sizes: RO,
+        /// [`Health`].
+        3 Health health: RO,
+        /// A `Doorbell` for a send ring. Ring 0 of each kind is the firmware's, and out of reach.
+        4 SendDoorbell send_doorbell: WO,
+        /// A `Doorbell` for a receive ring.
+        5 ReceiveDoorbell receive_doorbell: WO,
+        /// A `Doorbell` for a completion ring.
+        6 CompletionDoorbell completion_doorbell: WO,
+        /// [`Interrupts`] that are pending. Writing a one clears that bit.
+        7 Interrupts interrupts: RW,
+        /// [`Interrupts`] that raise the interrupt line.
+        8 InterruptEnable interrupt_enable: RW,
+        /// Starts a `Command`, whose arguments are in the mailbox. It reads zero once that is done.
+        9 Command command: RW,
+    }
+
+    /// The firmware's registers.
+    FirmwareRegister, FirmwareBlock {
+        /// [`Sizes`].
+        0 Sizes sizes: RO,
+        /// A number that differs at each boot.
+        1 Seed seed: RO,
+        /// The time in microseconds. It wraps.
+        2 Now now: RO,
+        /// Raises [`Events::alarm`] once, when that time has come.
+        3 Alarm alarm: WO,
+        /// A `Doorbell` for a send ring.
+        4 SendDoorbell send_doorbell: WO,
+        /// A `Doorbell` for a receive ring.
+        5 ReceiveDoorbell receive_doorbell: WO,
+        /// A `Doorbell` for a completion ring.
+        6 CompletionDoorbell completion_doorbell: WO,
+        /// [`Events`] that are pending; any of them ends a `wfi`. Writing a one clears that bit.
+        7 Events events: RW,
+        /// [`Pins`].
+        8 Pins pins: RW,
+        /// The host's `Command`, or zero. Any write ends it.
+        9 Command command: RW,
+        /// The low 32 bits of the card's MAC address.
+        10 MacLow mac_low: WO,
+        /// The high 16 bits of the card's MAC address.
+        11 MacHigh mac_high: WO,
+        /// The card's IPv4 address.
+        12 Ip ip: WO,
+        /// Sends the close token for a connection. It reads one until the token has come through.
+        13 Close close: RW,
+        /// Any write starts a DMA fence. It reads one until every earlier access is over.
+        14 Fence fence: RW,
+        /// [`Uart`]. A write sends a byte, unless the transmitter is busy.
+        15 Uart uart: RW,
+    }
+}
+
+records! {
+    /// The card's profile. Counts are logarithms.
+    Sizes: 1 words {
+        /// Connections, and receive rings.
+        connections: u8 = 0..4,
+        /// Completion rings.
+        completion_rings: u8 = 4..8,
+        /// Regions.
+        regions: u8 = 8..12,
+        /// Bytes in a beat of the data path.
+        beat_bytes: u8 = 12..16,
+        /// The width of a bus address, as a plain number.
+        address_bits: u8 = 16..23,
+        /// The firmware's RAM in KiB, as a plain number.
+        firmware_kib: u16 = 23..32,
+    }
+
+    /// The state of the card.
+    Health: 1 words {
+        /// The PHY has a link.
+        link_up: bool = 0..1,
+        /// The firmware has stopped at a panic or an illegal instruction.
+        crashed: bool = 1..2,
+    }
+
+    /// Why the card interrupts the host.
+    Interrupts: 1 words {
+        /// An armed completion ring has a new completion.
+        completion: bool = 0..1,
+        /// A command is done.
+        command: bool = 1..2,
+    }
+
+    /// Why the firmware wakes.
+    Events: 1 words {
+        /// Completion ring 0 was armed, and has a new completion.
+        completion: bool = 0..1,
+        /// The host has started a command.
+        command: bool = 1..2,
+        /// The alarm's time has come.
+        alarm: bool = 2..3,
+        /// The link has come up or gone down.
+        link: bool = 3..4,
+        /// The UART has finished sending a byte.
+        uart_sent: bool = 4..5,
+        /// The UART has received a byte.
+        uart_received: bool = 5..6,
+    }
+
+    /// The pins that firmware works.
+    Pins: 1 words {
+        /// Holds the PHY in reset.
+        phy_reset: bool = 0..1,
+        /// Lights the LED.
+        led: bool = 1..2,
+        /// Read-only: the PHY has a link.
+        link_up: bool = 2..3,
+    }
+
+    /// The UART.
+    Uart: 1 words {
+        /// The byte to send, or the byte last received.
+        data: u8 = 0..8,
+        /// Read-only: the transmitter is busy.
+        busy: bool = 8..9,
+    }
+}
