@@ -10,7 +10,9 @@ Usage: ./x TASK [ARGS]
   demo           Copy a file between two simulated cards over a lossy link
   test [ARGS]    Run the tests; ARGS go to `cargo test`
   tidewire ARGS  Build the `tidewire` command if needed, and run it in this directory
-  bench          Measure the figures in docs/performance.md
+  bench          Measure the speed figures in docs/performance.md
+  synth [ARGS]   Print each profile's area by block and its logic depth; --route also closes timing
+  interop        Run the tests against Linux Soft-RoCE in a guest; needs Debian 12
   run COMMAND    Run any command with the pinned toolchain, such as `./x run cargo doc`
 END
 }
@@ -20,6 +22,16 @@ tidewire() {
     "$(cd "$root" && realpath "${CARGO_TARGET_DIR:-target}")/release/tidewire" "$@"
 }
 
+demo() {
+    folder=$(mktemp -d)
+    trap 'rm -r "$folder"' EXIT
+    head -c 32M /dev/urandom >"$folder/sent"
+    echo "Copying 32 MiB over a link that loses 0.1% of its frames and corrupts as many"
+    tidewire sim copy "$folder/sent" "$folder/received" --profile 100g --loss 0.1% --corrupt 0.1% --log
+    cmp "$folder/sent" "$folder/received"
+    echo "The copy is identical."
+}
+
 case ${1:-help} in help | -h | --help) usage && exit ;; esac
 # shellcheck source=ci/toolchain.sh
 . "$root/ci/toolchain.sh"
@@ -27,6 +39,10 @@ case ${1:-help} in help | -h | --help) usage && exit ;; esac
 task=$1
 shift
 case $task in
+demo) demo ;;
+bench) . "$root/ci/bench.sh" ;;
+synth) cd "$root" && cargo run --quiet --package tidewire-synth -- "$@" ;;
+interop) cd "$root" && ci/interop.sh "$@" ;;
 test) cd "$root" && cargo test --workspace "$@" ;;
 tidewire) tidewire "$@" ;;
 run) exec "$@" ;;

@@ -52,6 +52,7 @@ pub enum Sim {
 }
 
 #[derive(Args)]
+#[command(allow_negative_numbers = true)]
 pub struct Common {
     /// How messages travel
     #[arg(long, default_value = "write", ignore_case = true, value_parser = one_of(["write", "read", "send"], Operation::ALL))]

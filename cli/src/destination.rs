@@ -16,6 +16,9 @@ pub struct Destination {
 impl Destination {
     /// An existing file keeps its permissions, and a new one gets those of the `source`.
     pub fn create(path: &Path, source: Permissions) -> io::Result<Self> {
+        if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            return Err(io::ErrorKind::NotFound.into());
+        }
         let existing = fs::metadata(path).ok();
         if existing.is_some() {
             // Replacing a file needs no right to write to it, but a copy should.

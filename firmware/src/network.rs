@@ -66,7 +66,7 @@ impl Network {
     pub fn resolve(&mut self, peer: u32, now_us: u64) -> Option<Result<u64, Refusal>> {
         let (attempts, due) = self.asking.take().unwrap_or_default();
         let Some((own, _)) = &self.host else { return Some(Err(Refusal::NoAddress)) };
-        let Some(hop) = next_hop(own, peer) else { return Some(Err(Refusal::Unreachable)) };
+        let Some(hop) = next_hop(own, peer) else { return Some(Err(Refusal::NoRoute)) };
         if let Some(mac) = self.neighbours.look_up(hop, now_us) {
             return Some(Ok(mac));
         }

@@ -208,6 +208,7 @@ impl Connection {
             options.command(device.sizes, self.endpoint, peer)?,
             |refusal| match refusal {
                 Refusal::Unreachable => Error::Unreachable(peer.ip),
+                Refusal::NoRoute => Error::NoRoute(peer.ip),
                 _ => Error::Invalid("a connection can be connected only once"),
             },
         )?;

@@ -36,8 +36,11 @@ pub enum Error {
     #[error("{0}")]
     Invalid(&'static str),
     /// This peer, or the router to it, does not answer ARP.
-    #[error("{0} is unreachable: it does not answer ARP, or there is no route to it")]
+    #[error("retries exceeded: nothing answers ARP on the way to {0}")]
     Unreachable(Ipv4Addr),
+    /// This peer is in another subnet.
+    #[error("there is no route to {0}; give the card a gateway")]
+    NoRoute(Ipv4Addr),
     /// The platform could not allocate DMA memory.
     #[error("no DMA memory: {0}")]
     Memory(#[from] io::Error),

@@ -92,12 +92,9 @@ impl World {
             (heard, skip_us) = (frame, waited.as_micros() as u64);
         }
         for number in 0..self.cards.len() {
-            if let Some(frame) = self.cards[number].tick(
-                self.cycles_run,
-                self.now_ps,
-                self.period_ps,
-                skip_us as u32,
-            ) {
+            if let Some(frame) =
+                self.cards[number].tick(self.now_ps, self.period_ps, skip_us as u32)
+            {
                 self.send(number, frame);
             }
         }

@@ -58,8 +58,10 @@ codes! {
         Exhausted = 2,
         /// The card has no address yet.
         NoAddress = 3,
-        /// The next hop does not answer ARP, or there is no route.
+        /// The next hop does not answer ARP.
         Unreachable = 4,
+        /// The peer is in another subnet, and there is no gateway.
+        NoRoute = 5,
     }
 }
 

@@ -78,7 +78,7 @@ pub fn control(cx: &Context, transport: TransportPorts, dma: DmaPorts, firmware:
 /// The card's own RAM. Returns the word that a read asked for in the last cycle.
 fn memory(profile: &Profile, firmware: Option<&[u8]>, users: [Stream<WordAccess>; 3]) -> Sig {
     module("memory", || {
-        let mut ram = Ram::new("ram", zero(32), profile.firmware_bytes / 4);
+        let mut ram = Ram::new("ram", zero(32), profile.firmware_bytes / 4).in_block_ram();
         if let Some(firmware) = firmware {
             let words = firmware.chunks(4).map(|bytes| {
                 bytes.iter().rev().fold(0, |upper, &byte| upper << 8 | u64::from(byte))

@@ -305,7 +305,7 @@ pub fn completer(
         sweep.restart.drive(done & progress);
 
         let from_wire = is(NoteKind::Packet);
-        let first_visit = !unfinished.sampled("revisited", done);
+        let first_visit = !flag("revisited", done & unfinished, done);
         for (counter, event) in [
             (Counter::RxNoConnection, from_wire & first_visit & !known),
             (Counter::RxStaleResponses, from_wire & first_visit & known & (!answer | skips_read)),

@@ -25,6 +25,8 @@ use crate::table::Engine;
 
 /// A long message asks for an ack once in 2^this packets. Only there does it pause or give way.
 const ACK_INTERVAL_LOG2: usize = 3;
+/// A connection that cannot send holds on to its descriptors for at most 2^this cycles.
+const LINGER_LOG2: usize = 12;
 
 bundle! {
     /// A place in a connection's requests.
@@ -160,7 +162,10 @@ pub fn requester(
             & !last
             & position.psn.low(profile.by_width(ACK_INTERVAL_LOG2, ACK_INTERVAL_LOG2 + 1)).all();
         let [segment_box, seek_box, note_box] = boxes.map(|outbox| outbox.empty);
-        let room = woken | (segment_box & note_box);
+        // To park costs a new fetch, so a connection that is alone first waits a little where it is.
+        let lingered = reg("lingered", LINGER_LOG2);
+        let lingers = wanted & blocked & !overtaken & !contended.q & !lingered.q.all();
+        let room = woken | (segment_box & note_box & !lingers);
         let second = engine.after(1);
         let (next_slot, [room, blocked, gives_way]) =
             (next_slot, [room, blocked, gives_way]).sampled("chosen", second);
@@ -210,8 +215,10 @@ pub fn requester(
         ledger.sent.drive(sent);
         cx.count(Counter::Retransmitted, sent & resent);
 
+        let steps_aside = done & (parks | (sends & gives_way));
         let changed = sent & connection.ne(connection.sampled("previous", sent));
-        contended.drive(flag("contended", switched | changed, sent & gives_way));
+        contended.drive(flag("contended", switched | changed, steps_aside));
+        lingered.next(lingered.q.plus(!lingered.q.all()).when(!sent));
 
         let segment = Segment {
             connection,
@@ -243,7 +250,7 @@ pub fn requester(
         };
         Requests {
             segments: boxes[0].send(sent, segment),
-            seeks: boxes[1].send(done & (woken | parks | (sends & gives_way)), seek),
+            seeks: boxes[1].send(steps_aside | (done & woken), seek),
             notes: boxes[2].send(done & (parks | closes), note),
         }
     })

@@ -66,8 +66,8 @@ impl SimulatedCard {
     }
 
     /// Runs one clock cycle, which also adds `skip_us` to the card's time. Returns any frame that it ends.
-    pub fn tick(&mut self, cycle: u64, now_ps: u64, period_ps: u64, skip_us: u32) -> Option<Frame> {
-        let model = &mut self.model;
+    pub fn tick(&mut self, now_ps: u64, period_ps: u64, skip_us: u32) -> Option<Frame> {
+        let (model, cycle) = (&mut self.model, now_ps / period_ps);
         model.set(self.skip, skip_us.into());
         model.set_bit(self.link_up, !model.is_high(self.phy_reset));
         self.memory.drive(model, cycle);

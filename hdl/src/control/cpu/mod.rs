@@ -6,6 +6,8 @@
 
 mod compressed;
 mod execute;
+#[cfg(test)]
+mod tests;
 
 use tidewire_spec::registers::RESET_VECTOR;
 

@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# The speed figures in docs/performance.md: ./x bench. Sourced by ./x, which defines `tidewire`.
+
+measure() {
+    echo "\$ tidewire sim bench $*"
+    tidewire sim bench "$@" | tail -n +3
+}
+
+export CARGO_TERM_QUIET=true
+for op in write read send; do
+    for profile in 100g 1g; do
+        measure --profile $profile --op $op
+        measure --profile $profile --op $op --size 64
+        measure --profile $profile --op $op --size 64 --latency
+    done
+    measure --profile 100g --op $op --memory-latency 250
+    measure --profile 100g --op $op --both-ways
+done
+measure --profile small
+measure --profile 1g --mtu 1024
+measure --profile 100g --size 64 --connections 4
+measure --profile 100g --size 64 --connections 4095 --count 100000
+measure --profile 100g --loss 1% --rtt 10us

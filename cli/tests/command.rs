@@ -1,0 +1,140 @@
+//! The command, as a user runs it.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::process::{Command, Output};
+
+use rand::{RngCore, SeedableRng};
+use serde_json::Value;
+use tempfile::TempDir;
+
+fn tidewire(folder: &TempDir, arguments: &str) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_tidewire"))
+        .current_dir(folder)
+        .args(arguments.split(' '))
+        .output()
+        .unwrap()
+}
+
+fn json(folder: &TempDir, arguments: &str) -> Value {
+    let output = tidewire(folder, &format!("{arguments} --json"));
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+/// A folder with the file `source`, and its contents.
+fn folder() -> (TempDir, Vec<u8>) {
+    let (folder, mut bytes) = (TempDir::new().unwrap(), vec![0; 300_001]);
+    rand::rngs::SmallRng::seed_from_u64(1).fill_bytes(&mut bytes);
+    fs::write(folder.path().join("source"), &bytes).unwrap();
+    (folder, bytes)
+}
+
+fn names(folder: &Path) -> Vec<String> {
+    let mut names: Vec<_> = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect();
+    names.sort();
+    names
+}
+
+#[test]
+fn a_copy_goes_where_cp_would_put_it() {
+    let (folder, bytes) = folder();
+    let path = |name| folder.path().join(name);
+    fs::create_dir(path("inside")).unwrap();
+    fs::write(path("private"), "old").unwrap();
+    fs::set_permissions(path("private"), fs::Permissions::from_mode(0o600)).unwrap();
+    symlink("private", path("link")).unwrap();
+    for (destination, written, operation) in [
+        ("new", "new", "write"),
+        ("inside", "inside/source", "READ"),
+        ("link", "private", "send"),
+        ("source", "source", "send"),
+    ] {
+        let report = json(
+            &folder,
+            &format!(
+                "sim copy source {destination} --op {operation} --profile 100G --mtu 1k --loss 2% --rtt 10us"
+            ),
+        );
+        assert!(fs::read(path(written)).unwrap() == bytes, "{destination}");
+        assert_eq!(report["bytes"], bytes.len());
+        for key in ["cycles", "goodput_gbps", "retransmitted_packets", "sim_cycles_per_second"] {
+            assert!(report[key].as_f64().unwrap() > 0.0, "{key}");
+        }
+    }
+    assert!(path("link").is_symlink());
+    assert_eq!(fs::metadata(path("private")).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(names(folder.path()), ["inside", "link", "new", "private", "source"]);
+}
+
+#[test]
+fn a_failure_is_one_line_and_leaves_the_destination_as_it_was() {
+    let (folder, bytes) = folder();
+    fs::write(folder.path().join("kept"), "precious").unwrap();
+    for (arguments, cause) in [
+        ("sim copy missing kept", "cannot read missing: No such file"),
+        ("sim copy . kept", "is a directory"),
+        ("sim copy source nowhere/file", "cannot write nowhere/file: No such file"),
+        ("sim copy source nowhere/", "cannot write nowhere/"),
+        ("sim copy source /dev/full --profile 100g", "No space left"),
+        ("sim copy source kept --loss 1", "retries exceeded"),
+        ("sim copy source kept --pcap nowhere/file", "nowhere/file: No such file"),
+        ("sim copy source kept --pcap /dev/full --profile 100g", "/dev/full: No space left"),
+        ("sim copy source kept --vcd nowhere/file", "nowhere/file: No such file"),
+        ("sim copy source kept --pcap ./source", "cannot be both"),
+        ("sim copy source kept --loss 2", "a fraction from 0 to 1"),
+        ("sim copy source kept --loss -1", "a fraction from 0 to 1"),
+        ("sim copy source kept --mtu 1500", "256, 512, 1024, 2048 or 4096"),
+        ("sim copy source kept --profile 10g", "small, 1g, 100g"),
+        ("sim copy source kept --rtt 10", "with its unit"),
+        ("sim copy source kept --rtt 1h", "at most 10 s"),
+        ("sim copy source kept --los 0.1", "'--loss'"),
+        ("sim copy source", "<DESTINATION>"),
+        ("sim bench --size 3g", "at most 2 GiB"),
+        ("sim bench --size 4kB", "4000 or 4096"),
+        ("sim bench --count 0", "--count"),
+        ("sim bench --connections 64", "from 1 to 63"),
+    ] {
+        let output = tidewire(&folder, arguments);
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert!(!output.status.success() && output.stdout.is_empty(), "{arguments}");
+        assert!(
+            message.starts_with("error: ")
+                && message.contains(cause)
+                && message.lines().count() == 1,
+            "{arguments}: {message}"
+        );
+    }
+    assert_eq!(fs::read(folder.path().join("kept")).unwrap(), b"precious");
+    assert!(fs::read(folder.path().join("source")).unwrap() == bytes);
+    assert_eq!(names(folder.path()), ["kept", "source"]);
+}
+
+#[test]
+fn a_benchmark_reports_rate_and_latency() {
+    let folder = TempDir::new().unwrap();
+    let rate = json(
+        &folder,
+        "sim bench --profile 100g --size 64 --count 2000 --connections 4 --both-ways",
+    );
+    assert_eq!(rate["bytes"], 2 * 2000 * 64);
+    assert_eq!(rate["cycles_per_message"], rate["cycles"].as_f64().unwrap() / 4000.0);
+    let [near, far] = ["0s", "8us"].map(|rtt| {
+        json(&folder, &format!("sim bench --profile 100g --size 64 --latency --rtt {rtt}"))
+    });
+    let cycles = |report: &Value, key: &str| report[key].as_u64().unwrap();
+    assert!(
+        (1..=56).contains(&cycles(&near, "doorbell_to_wire_cycles"))
+            && cycles(&near, "one_way_cycles") <= 125,
+        "{near}"
+    );
+    assert_eq!(
+        cycles(&far, "one_way_cycles") - cycles(&near, "one_way_cycles"),
+        1000,
+        "4 µs at 250 MHz"
+    );
+}
