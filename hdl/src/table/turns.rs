@@ -12,6 +12,7 @@ pub struct Turns {
     /// Nobody is waiting.
     pub none: Sig,
     joining: Wire<(Sig, Sig)>,
+    ended: Wire<(Sig, Sig)>,
 }
 
 impl Turns {
@@ -20,8 +21,16 @@ impl Turns {
         let joining = wire_like("joining", (low(), zero(cx.profile.connection_bits())));
         let queue =
             Fifo::new("turns", Stream::new(joining.q.0, joining.q.1), cx.profile.connections);
-        cx.busy(queue.out.valid);
-        Turns { next: queue.out, none: !queue.out.valid & queue.behind.is_zero(), joining }
+        let (turn, ended) = queue.out.revisit("turn");
+        cx.busy(turn.offer.valid);
+        let none = !queue.out.valid & queue.behind.is_zero() & !turn.kept;
+        Turns { next: turn.offer, none, joining, ended }
+    }
+
+    /// Must pulse as each turn ends. One that was `wasted` comes again first: at the back of the
+    /// queue, it could meet a full consumer every time.
+    pub fn end(&self, pulse: Sig, wasted: Sig) {
+        self.ended.drive((pulse, wasted));
     }
 
     /// Adds `connection` at each `pulse`.

@@ -125,7 +125,9 @@ pub fn fetcher(
 
         let done = engine.done & heeded;
         cx.count(Counter::BadDoorbells, engine.done & doorbell & !heeded);
-        turns.join(done & queues, connection);
+        let wasted = turn & wants & !may_fetch;
+        turns.end(engine.done & turn, wasted);
+        turns.join(done & queues & !wasted, connection);
         let fetch = Fetch { ring: Ring::of(profile, ring), index: state.next, count };
         let fetches = outbox.send(done & fetches, (fetch, (connection, state.closing)));
         let switched = done & wants & connection.ne(connection.sampled("previous", done & wants));

@@ -202,7 +202,9 @@ pub fn replies(cx: &Context, replies: Stream<Reply>) -> Stream<Segment> {
         links.write(done & appends & busy, old.tail, new_slot);
         pool.take.drive(done & appends);
         pool.give.drive((done & pops, old.head));
-        turns.join(done & wants_turn & (turn | !old.queued), connection);
+        let wasted = !drops & !room;
+        turns.end(done & turn, wasted);
+        turns.join(done & wants_turn & turn.mux(!wasted, !old.queued), connection);
         cx.count(Counter::RxReadPoolFull, done & wants_slot & !has_slot);
         cx.count(Counter::RepeatedResponses, done & responds & job.repeats);
 

@@ -211,5 +211,6 @@ fn a_long_message_does_not_hold_up_another_connection(config: Config) {
         assert_eq!(first.buffer.len(), 1);
         pair.next(0).result.unwrap();
         assert!(waited < (pair.simulation.now() - start) / 10, "{work:?} waited {waited:?}");
+        assert_eq!(pair.cards[0].counter(Counter::Timeouts), 0);
     }
 }
