@@ -19,5 +19,5 @@ done
 measure --profile small
 measure --profile 1g --mtu 1024
 measure --profile 100g --size 64 --connections 4
-measure --profile 100g --size 64 --connections 4095 --count 100000
+measure --profile 100g --size 64 --connections 4095 --count 200000
 measure --profile 100g --loss 1% --rtt 10us

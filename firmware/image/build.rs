@@ -50,6 +50,7 @@ fn main() {
         ])
         .args(["-Zbuild-std=core", "--target", TARGET, "--target-dir"])
         .arg(out.join("target"))
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env("RUSTC_BOOTSTRAP", "1")
         .env("DEFMT_LOG", "tidewire_firmware=info,firmware=info")
         .env("SMOLTCP_IFACE_NEIGHBOR_CACHE_COUNT", "4")

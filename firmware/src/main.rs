@@ -69,7 +69,10 @@ fn serve(
     let number = || memory::arguments::<Object>().number;
     Some(match command {
         Command::None => Err(Refusal::Invalid),
-        Command::Reset => Ok(done(objects.reset())),
+        Command::Reset => {
+            objects.reset();
+            Ok(done(()))
+        }
         Command::SetAddress => {
             let address: Address = memory::arguments();
             network.set_address(address, clock.now_us()).map(done).inspect(|_| {
@@ -96,14 +99,6 @@ fn serve(
                 .resolve(terms.peer_ip, clock.now_us())?
                 .and_then(|mac| objects.connect(&terms, mac))
                 .map(done)
-                .inspect(|_| {
-                    defmt::info!(
-                        "queue pair {=u32:#x} connected to {=u32:#x} at {}",
-                        terms.qpn,
-                        terms.peer_qpn,
-                        Ipv4Addr::from_bits(terms.peer_ip)
-                    );
-                })
         }
         Command::DestroyConnection => objects.destroy_connection(number()).map(done),
     })

@@ -6,13 +6,12 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use crate::cable::SocketCable;
-use crate::card::{Frame, SimulatedCard};
+use crate::card::{Frame, PS_PER_US, SimulatedCard};
 use crate::network::Network;
 use crate::{Cable, Config, Error};
 
 /// While the card is busy, a socket is read once in so many cycles.
 const SOCKET_INTERVAL: u64 = 64;
-const PS_PER_US: u64 = 1_000_000;
 
 pub struct World {
     pub config: Config,

@@ -13,6 +13,7 @@ use crate::{Config, Error};
 
 /// The cycles for which the card is held in reset.
 const RESET_CYCLES: usize = 4;
+pub const PS_PER_US: u64 = 1_000_000;
 
 pub struct SimulatedCard {
     pub model: Model,
@@ -30,6 +31,8 @@ pub struct SimulatedCard {
     link_up: Port,
     /// For so many cycles more, `idle` may not yet show what the host has done.
     unsettled: u8,
+    /// The time for which its clock has been stopped, and that it has not yet been told of.
+    behind_ps: u64,
 }
 
 impl SimulatedCard {
@@ -62,11 +65,19 @@ impl SimulatedCard {
             phy_reset,
             link_up,
             unsettled: 0,
+            behind_ps: 0,
         })
     }
 
-    /// Runs one clock cycle, which also adds `skip_us` to the card's time. Returns any frame that it ends.
+    /// Runs one clock cycle, which also adds `skip_us` to the card's time. Returns any frame that it
+    /// ends. An idle card is not run at all, and catches up later.
     pub fn tick(&mut self, now_ps: u64, period_ps: u64, skip_us: u32) -> Option<Frame> {
+        if skip_us == 0 && self.idle_us(now_ps) > 0 {
+            self.behind_ps += period_ps;
+            return None;
+        }
+        let skip_us = skip_us + (self.behind_ps / PS_PER_US) as u32;
+        self.behind_ps %= PS_PER_US;
         let (model, cycle) = (&mut self.model, now_ps / period_ps);
         model.set(self.skip, skip_us.into());
         model.set_bit(self.link_up, !model.is_high(self.phy_reset));
@@ -83,7 +94,7 @@ impl SimulatedCard {
         model.set_bit(self.clock, true);
         model.eval((now_ps + period_ps / 2) / 1000);
         let stirred =
-            self.registers.backlog() > 0 || self.mac.next_arrival_ps() == Some(0) || skip_us > 0;
+            self.registers.is_busy() || self.mac.next_arrival_ps() == Some(0) || skip_us > 0;
         self.unsettled = if stirred { 16 } else { self.unsettled.saturating_sub(1) };
         frame
     }
@@ -94,15 +105,15 @@ impl SimulatedCard {
 
     /// The whole microseconds for which it will certainly do nothing unless it is disturbed.
     pub fn idle_us(&self, now_ps: u64) -> u64 {
-        if !self.model.is_high(self.idle) || self.unsettled > 0 || self.registers.backlog() > 0 {
+        if !self.model.is_high(self.idle) || self.unsettled > 0 || self.registers.is_busy() {
             return 0;
         }
+        let now_us = self.model.get(self.now) + self.behind_ps / PS_PER_US;
         let timers = self.timers.iter().filter(|[set, _]| self.model.is_high(*set));
-        let until = timers.map(|[_, end]| {
-            (self.model.get(*end).wrapping_sub(self.model.get(self.now)) as i32).max(0) as u64
-        });
+        let until =
+            timers.map(|[_, end]| (self.model.get(*end).wrapping_sub(now_us) as i32).max(0) as u64);
         let arrival =
-            self.mac.next_arrival_ps().map(|start| start.saturating_sub(now_ps) / 1_000_000);
+            self.mac.next_arrival_ps().map(|start| start.saturating_sub(now_ps) / PS_PER_US);
         until.chain(arrival).min().unwrap_or(u64::MAX)
     }
 }

@@ -56,6 +56,10 @@ impl Registers {
         self.unanswered
     }
 
+    pub fn is_busy(&self) -> bool {
+        self.unanswered > 0 || self.question.is_some()
+    }
+
     /// Sets the card's inputs for this cycle.
     pub fn drive(&self, model: &mut Model) {
         let [aw, w, _, ar, _] = self.channels;

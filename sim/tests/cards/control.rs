@@ -136,11 +136,11 @@ fn the_log_is_decoded_and_says_when_it_has_lost_lines() {
         "{lines:?}"
     );
     assert_eq!(log.lines(&pair.cards[0]), [""; 0]);
-    (0..60).for_each(|_| drop(pair.connect()));
+    (0..100).for_each(|_| drop(pair.simulation.open(0)));
     let lines = log.lines(&pair.cards[0]);
     assert_eq!(lines[0], "(earlier lines were overwritten)");
     assert!(
-        lines.len() > 30 && lines[1..].iter().all(|line| line.ends_with("at 192.0.2.2")),
+        lines.len() > 30 && lines[1..].iter().all(|line| line.ends_with("address 192.0.2.1/24")),
         "{lines:?}"
     );
 }
