@@ -12,6 +12,7 @@ pub struct Registers {
     /// Their data.
     values: VecDeque<u32>,
     unanswered: usize,
+    reading: bool,
     /// The address to read.
     pub question: Option<usize>,
     pub answer: Option<u32>,
@@ -38,6 +39,7 @@ impl Registers {
             addresses,
             values,
             unanswered: 0,
+            reading: false,
             question: None,
             answer: None,
             last_doorbell: 0,
@@ -57,7 +59,7 @@ impl Registers {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.unanswered > 0 || self.question.is_some()
+        self.unanswered > 0 || self.question.is_some() || self.reading
     }
 
     /// Sets the card's inputs for this cycle.
@@ -86,6 +88,7 @@ impl Registers {
         self.values.pop_front_if(|_| w);
         self.unanswered -= usize::from(b);
         self.question.take_if(|_| ar);
+        self.reading = (self.reading || ar) && !r;
         if r {
             self.answer = Some(model.get(self.channels[4][2]) as u32);
         }

@@ -63,8 +63,7 @@ pub fn cpu(code_bytes: usize, read_data: Sig, attention: Sig) -> Cpu {
         let following = pc.q + cat([low(), short, !short]).zext(pc.q.width());
 
         let registers = Ram::new("registers", zero(32), 32).holding([]);
-        let [first, second] =
-            Instruction(bits).sources().map(|source| registers.read(decoding.q, source));
+        let [first, second] = instruction.sources().map(|source| registers.read_now(source));
         let effect = execute(instruction, pc.q, following, first, second);
         let proceeds = executing.q & !effect.illegal;
         pc.load(proceeds, effect.next_pc);
