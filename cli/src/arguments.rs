@@ -1,13 +1,16 @@
 //! The command line.
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use ipnet::Ipv4Net;
+use macaddr::MacAddr6;
 use tidewire_host::Mtu;
-use tidewire_sim::workload::Operation;
-use tidewire_sim::{Config, Faults, Profile};
+use tidewire_sim::workload::{Bench, Operation};
+use tidewire_sim::{Cable, Config, Faults, Profile, Switch};
 use tidewire_spec::record::Code;
 
 #[derive(Parser)]
@@ -27,36 +30,131 @@ pub enum Sim {
         /// The file to write, or a folder to put it in. A copy that fails leaves it as it was
         destination: PathBuf,
         #[command(flatten)]
+        traffic: Traffic,
+        #[command(flatten)]
         common: Common,
     },
     /// Measure a stream of equal messages, each checked at the far end
     Bench {
-        /// The length of each message, such as 64, 4k or 1MiB
-        #[arg(long, value_name = "BYTES", default_value = "1MiB", value_parser = size)]
-        size: usize,
-        /// The messages in each direction [default: enough for a steady state]
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-        count: Option<u64>,
-        /// The connections that share them
-        #[arg(long, value_name = "N", default_value_t = 1)]
-        connections: usize,
-        /// Send in both directions at once
-        #[arg(long)]
-        both_ways: bool,
-        /// Send one message at a time, and report its latency
-        #[arg(long, conflicts_with_all = ["both_ways", "connections"])]
-        latency: bool,
+        #[command(flatten)]
+        load: Load,
+        #[command(flatten)]
+        traffic: Traffic,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Run one card on a socket or a TAP device, until it is interrupted
+    Run {
+        #[command(flatten)]
+        station: Station,
         #[command(flatten)]
         common: Common,
     },
 }
 
 #[derive(Args)]
+pub struct Load {
+    /// The length of each message, such as 64, 4k or 1MiB [default: 1MiB, or 8 for atomics]
+    #[arg(long, value_name = "BYTES", value_parser = size)]
+    size: Option<usize>,
+    /// The messages from each sender [default: enough for a steady state]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// The connections that share them
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    connections: usize,
+    /// Send in both directions at once
+    #[arg(long)]
+    both_ways: bool,
+    /// Send one message at a time, and report its latency
+    #[arg(long, conflicts_with_all = ["both_ways", "connections", "senders"])]
+    latency: bool,
+    /// Limit each connection to so many Mb/s on the wire
+    #[arg(long, value_name = "MBPS", value_parser = clap::value_parser!(u32).range(1..))]
+    rate_limit: Option<u32>,
+    /// So many cards send to one more, through a switch
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..64))]
+    senders: Option<u8>,
+    /// The most that waits at one of the switch's outputs [default: 512KiB, or 4MiB on 100g]
+    #[arg(long, value_name = "BYTES", value_parser = size, requires = "senders")]
+    switch_buffer: Option<usize>,
+    /// The depth from which the switch marks packets for ECN [default: a sixteenth of the buffer]
+    #[arg(long, value_name = "BYTES", value_parser = size, requires = "senders")]
+    ecn_threshold: Option<usize>,
+    /// The switch marks nothing
+    #[arg(long, requires = "senders", conflicts_with = "ecn_threshold")]
+    no_ecn: bool,
+    /// The switch sends no pause frames
+    #[arg(long, requires = "senders")]
+    no_pause: bool,
+    /// Write each card's rate, the switch's queue and the resends over time, as CSV
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+}
+
+impl Load {
+    pub fn bench(&self, operation: Operation) -> Bench {
+        let Load { connections, both_ways, latency, .. } = *self;
+        let size = self.size.unwrap_or(if operation == Operation::Atomic { 8 } else { 1 << 20 });
+        let count = self.count.unwrap_or(if latency {
+            33
+        } else {
+            ((4 << 20) / size.max(1) as u64).clamp(32, 20_000)
+        });
+        let rate_limit = self.rate_limit.map(|mbps| 1_000_000 * u64::from(mbps));
+        Bench { operation, size, count, connections, both_ways, latency, rate_limit }
+    }
+
+    pub fn cable(&self, profile: &Profile) -> Cable {
+        self.senders.map_or(Cable::SecondCard, |senders| {
+            let usual = Switch::new(usize::from(senders) + 1, profile);
+            let buffer_bytes = self.switch_buffer.unwrap_or(usual.buffer_bytes).min(1 << 30);
+            let ecn_bytes =
+                (!self.no_ecn).then_some(self.ecn_threshold.unwrap_or(buffer_bytes / 16));
+            Cable::Switch(Switch { buffer_bytes, ecn_bytes, pause: !self.no_pause, ..usual })
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("cable").required(true))]
+pub struct Station {
+    /// The card's MAC address
+    #[arg(long, default_value = "02:00:00:00:00:01")]
+    pub mac: MacAddr6,
+    /// Its address and prefix, such as 192.0.2.1/24 [default: from DHCP]
+    #[arg(long, value_name = "ADDRESS/LENGTH")]
+    pub ip: Option<Ipv4Net>,
+    /// Its router
+    #[arg(long, value_name = "ADDRESS", requires = "ip")]
+    pub gateway: Option<Ipv4Addr>,
+    /// Its VLAN
+    #[arg(long, value_name = "N")]
+    pub vlan: Option<u16>,
+    /// The UNIX datagram socket to create, where frames for the card arrive
+    #[arg(long, value_name = "PATH", group = "cable", requires = "peer")]
+    pub socket: Option<PathBuf>,
+    /// The socket to which the card's frames go
+    #[arg(long, value_name = "PATH", requires = "socket")]
+    pub peer: Option<PathBuf>,
+    /// The TAP device to use instead
+    #[arg(long, value_name = "NAME", group = "cable")]
+    pub tap: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Traffic {
+    /// How messages travel; atomic is for bench only
+    #[arg(long, default_value = "write", ignore_case = true, value_parser = one_of(["write", "read", "send", "atomic"], [Operation::Write, Operation::Read, Operation::Send, Operation::Atomic]))]
+    pub op: Operation,
+    /// Scatter the hosts' memory over pages of this size, from 4k to 1g
+    #[arg(long, value_name = "BYTES", value_parser = size)]
+    pub page_size: Option<usize>,
+}
+
+#[derive(Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Common {
-    /// How messages travel
-    #[arg(long, default_value = "write", ignore_case = true, value_parser = one_of(["write", "read", "send"], Operation::ALL))]
-    pub op: Operation,
     /// The size and speed of the cards
     #[arg(long, default_value = "1g", ignore_case = true, value_parser = one_of(Profile::ALL.map(|profile| profile.name), Profile::ALL))]
     pub profile: Profile,

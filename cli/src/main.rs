@@ -3,6 +3,8 @@
 mod arguments;
 mod destination;
 mod print;
+mod run;
+mod trace;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -10,11 +12,13 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use arguments::{Command, Common, Sim};
+use arguments::{Command, Common, Load, Sim, Traffic};
 use clap::Parser;
 use destination::Destination;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tidewire_sim::workload::{self, Bench, Report, Testbed};
+use tidewire_sim::workload::{self, Report, Testbed};
+use tidewire_sim::{Cable, Config};
+use trace::Trace;
 
 fn main() -> ExitCode {
     let Command::Sim(command) = match Command::try_parse() {
@@ -32,18 +36,11 @@ fn main() -> ExitCode {
         }
     };
     let outcome = match command {
-        Sim::Copy { source, destination, common } => copy(&source, &destination, &common),
-        Sim::Bench { size, count, connections, both_ways, latency, common } => {
-            let count = count.unwrap_or(if latency {
-                33
-            } else {
-                ((4 << 20) / size.max(1) as u64).clamp(32, 20_000)
-            });
-            bench(
-                Bench { operation: common.op, size, count, connections, both_ways, latency },
-                &common,
-            )
+        Sim::Copy { source, destination, traffic, common } => {
+            copy(&source, &destination, &traffic, &common)
         }
+        Sim::Bench { load, traffic, common } => bench(&load, &traffic, &common),
+        Sim::Run { station, common } => run::run(station, &common),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -61,20 +58,23 @@ fn progress(length: u64, counts: &str) -> ProgressBar {
     ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
-/// Runs `work` on two new cards.
+/// Runs `work` on new cards.
 fn simulate(
-    common: &Common,
+    (cable, traffic, common): (Cable, &Traffic, &Common),
     work: impl FnOnce(&Testbed) -> Result<Report, tidewire_sim::Error>,
 ) -> Result<Report> {
-    let testbed = Testbed::new(&common.config(), common.mtu)?;
+    let testbed = Testbed::new(
+        &Config { cable, page_bytes: traffic.page_size, ..common.config() },
+        common.mtu,
+    )?;
     let report = work(&testbed);
     if common.log {
-        print::logs(&testbed);
+        print::logs(&testbed.cards);
     }
     Ok(report.and_then(|report| testbed.simulation.finish().map(|()| report))?)
 }
 
-fn copy(source: &Path, destination: &Path, common: &Common) -> Result<()> {
+fn copy(source: &Path, destination: &Path, traffic: &Traffic, common: &Common) -> Result<()> {
     let opened = File::open(source).and_then(|file| match file.metadata()? {
         metadata if metadata.is_dir() => Err(io::Error::from(ErrorKind::IsADirectory)),
         metadata => Ok((file, metadata)),
@@ -102,23 +102,34 @@ fn copy(source: &Path, destination: &Path, common: &Common) -> Result<()> {
         std::process::exit(130);
     })?;
 
-    let report = simulate(common, |testbed| {
+    let report = simulate((Cable::SecondCard, traffic, common), |testbed| {
         let bar = progress(metadata.len(), "{bytes} of {total_bytes}");
-        workload::copy(testbed, common.op, file, bar.wrap_write(&destination.file))
+        workload::copy(testbed, traffic.op, file, bar.wrap_write(&destination.file))
     });
     let report = report
         .with_context(|| format!("cannot copy {} to {}", source.display(), path.display()))?;
     destination.commit().with_context(cannot_write)?;
-    Ok(print::report(&report, common, false)?)
+    Ok(print::report(&report, traffic.op, common, false)?)
 }
 
-fn bench(what: Bench, common: &Common) -> Result<()> {
-    let report = simulate(common, |testbed| {
+fn bench(load: &Load, traffic: &Traffic, common: &Common) -> Result<()> {
+    let (what, cable) = (load.bench(traffic.op), load.cable(&common.profile));
+    let cards = Config { cable: cable.clone(), ..Config::default() }.cards();
+    let cannot_write =
+        || format!("cannot write {}", load.trace.clone().unwrap_or_default().display());
+    let trace =
+        load.trace.as_ref().map(|path| Trace::create(path, cards, common.profile.link_mbps));
+    let mut trace = trace.transpose().with_context(cannot_write)?;
+    let report = simulate((cable, traffic, common), |testbed| {
         let bar = progress(
-            what.count.saturating_mul(1 + u64::from(what.both_ways)),
+            what.count.saturating_mul((cards as u64 - 1) << u8::from(what.both_ways)),
             "{pos} of {len} messages",
         );
-        workload::bench(testbed, what, |arrived| bar.set_position(arrived))
+        workload::bench(testbed, what, |now| {
+            bar.set_position(now.messages);
+            trace.as_mut().map_or(Ok(()), |trace| trace.note(testbed, now))
+        })
     })?;
-    Ok(print::report(&report, common, true)?)
+    trace.map_or(Ok(()), Trace::finish).with_context(cannot_write)?;
+    Ok(print::report(&report, traffic.op, common, true)?)
 }

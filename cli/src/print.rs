@@ -4,15 +4,20 @@ use std::io::{self, Write};
 
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::json;
-use tidewire_host::Counter;
+use tidewire_host::{Card, Counter};
 use tidewire_sim::Simulation;
-use tidewire_sim::workload::{Report, Testbed};
+use tidewire_sim::workload::{Operation, Report};
 use tidewire_spec::record::Code;
 
 use crate::arguments::Common;
 
 /// Prints a report. A benchmark's is also given `per_message`.
-pub fn report(report: &Report, common: &Common, per_message: bool) -> io::Result<()> {
+pub fn report(
+    report: &Report,
+    operation: Operation,
+    common: &Common,
+    per_message: bool,
+) -> io::Result<()> {
     let Report {
         bytes,
         messages,
@@ -22,6 +27,8 @@ pub fn report(report: &Report, common: &Common, per_message: bool) -> io::Result
         retransmitted_packets,
         sim_cycles_per_second,
         latency,
+        message_cycles: [median, tail],
+        slowest_share,
     } = *report;
     let (mut out, cycles_per_message) = (io::stdout().lock(), cycles as f64 / messages as f64);
     if common.json {
@@ -36,6 +43,11 @@ pub fn report(report: &Report, common: &Common, per_message: bool) -> io::Result
         if per_message {
             object["messages"] = messages.into();
             object["cycles_per_message"] = cycles_per_message.into();
+            object["latency_median_cycles"] = median.into();
+            object["latency_p99_cycles"] = tail.into();
+        }
+        if let Some(share) = slowest_share {
+            object["slowest_share"] = share.into();
         }
         if let Some(latency) = latency {
             object["doorbell_to_wire_cycles"] = latency.doorbell_to_wire_cycles.into();
@@ -44,10 +56,10 @@ pub fn report(report: &Report, common: &Common, per_message: bool) -> io::Result
         return writeln!(out, "{object}");
     }
 
-    let (profile, operation) = (common.profile, format!("{:?}", common.op).to_uppercase());
+    let (profile, operation) = (common.profile, format!("{:?}", operation).to_uppercase());
     writeln!(
         out,
-        "{} by {operation} between two simulated {} cards, MTU {}",
+        "{} by {operation} between simulated {} cards, MTU {}",
         HumanBytes(bytes),
         profile.name,
         common.mtu.bytes()
@@ -74,6 +86,15 @@ pub fn report(report: &Report, common: &Common, per_message: bool) -> io::Result
             "  messages   {}, {cycles_per_message:.2} cycles each",
             HumanCount(messages)
         )?;
+        writeln!(
+            out,
+            "  in flight  {} cycles from post to arrival (median), {} (99th percentile)",
+            HumanCount(median),
+            HumanCount(tail)
+        )?;
+    }
+    if let Some(share) = slowest_share {
+        writeln!(out, "  fairness   the slowest flow had {:.1}% of a fair share", 100.0 * share)?;
     }
     if let Some(latency) = latency {
         writeln!(
@@ -87,8 +108,8 @@ pub fn report(report: &Report, common: &Common, per_message: bool) -> io::Result
 }
 
 /// Prints each card's log, and its counters that are not zero.
-pub fn logs(testbed: &Testbed) {
-    for (number, card) in testbed.cards.iter().enumerate() {
+pub fn logs(cards: &[Card]) {
+    for (number, card) in cards.iter().enumerate() {
         for line in Simulation::log().lines(card) {
             eprintln!("card {number}: {line}");
         }
@@ -99,4 +120,11 @@ pub fn logs(testbed: &Testbed) {
             .collect();
         eprintln!("card {number}: {}", counts.join(", "));
     }
+}
+
+/// Prints one fact.
+pub fn line(name: &str, value: &str, common: &Common) -> io::Result<()> {
+    let text =
+        if common.json { json!({ name: value }).to_string() } else { format!("{name} {value}") };
+    writeln!(io::stdout(), "{text}")
 }

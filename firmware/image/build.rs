@@ -9,9 +9,9 @@ use tidewire_spec::registers::RESET_VECTOR;
 
 const TARGET: &str = "riscv32i-unknown-none-elf";
 /// The RAM from here on holds the firmware's bookkeeping, which grows with the profile.
-const STACK_TOP: usize = 0x7600;
+const STACK_TOP: usize = 0xee00;
 /// The link fails if the program leaves less for the stack.
-const STACK_BYTES: usize = 2048;
+const STACK_BYTES: usize = 6144;
 
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap());

@@ -6,7 +6,7 @@ use core::convert::Infallible;
 use embedded_hal::delay::DelayNs;
 use embedded_hal::digital::{ErrorType, InputPin, OutputPin};
 use tidewire_firmware::objects::Tables;
-use tidewire_spec::commands::{Address, Command, Reply};
+use tidewire_spec::commands::{Address, Command, REPLY_AT, Reply};
 use tidewire_spec::record::{Bits, Record};
 use tidewire_spec::registers::*;
 use tidewire_spec::rings::Doorbell;
@@ -37,6 +37,11 @@ impl Put for RW<u32> {
         // SAFETY: none of these registers reaches memory.
         unsafe { self.write(value) }
     }
+}
+
+fn take_notice(register: &RW<u32>) -> Option<u16> {
+    let notice = Notice::from_words(&[register.read()]);
+    notice.valid.then_some(notice.row).inspect(|_| register.put(0))
 }
 
 /// Stops the core, which the host sees as a crash.
@@ -74,7 +79,7 @@ impl Board {
     }
 
     pub fn reply(&mut self, reply: Reply) {
-        memory::write_reply(reply);
+        memory::write_record(REPLY_AT, reply);
         registers().command.put(0);
     }
 
@@ -82,6 +87,32 @@ impl Board {
         registers().mac_low.put(address.mac as u32);
         registers().mac_high.put((address.mac >> 32) as u32);
         registers().ip.put(address.ip);
+        registers()
+            .port
+            .put(Port { vlan: address.vlan, sends_pause: address.sends_pause }.to_words()[0]);
+    }
+
+    pub fn link_kbps(&self) -> u32 {
+        1000 * registers().link_mbps.read()
+    }
+
+    /// The row of a connection that has been notified of congestion.
+    pub fn take_congested(&mut self) -> Option<u16> {
+        take_notice(&registers().congested)
+    }
+
+    pub fn has_overrun(&self) -> bool {
+        Notice::from_words(&[registers().overrun.read()]).valid
+    }
+
+    /// A completion ring that has overrun.
+    pub fn take_overrun(&mut self) -> Option<u16> {
+        take_notice(&registers().overrun)
+    }
+
+    /// Tells the host that an event waits.
+    pub fn wake_host(&mut self) {
+        registers().wake_host.put(1);
     }
 
     /// Tells the card how far the firmware has come on its send, receive and completion rings.
@@ -92,7 +123,7 @@ impl Board {
                 .into_iter()
                 .zip(indices)
         {
-            register.put(Doorbell { index, ring: 0, arm: true }.to_words()[0]);
+            register.put(Doorbell { index, arm: true, ..Default::default() }.to_words()[0]);
         }
     }
 
@@ -107,14 +138,11 @@ impl Board {
 }
 
 impl Tables for Board {
-    #[inline(never)]
-    fn write(&mut self, table: Table, row: usize, words: &[u32]) {
-        let first = (FIRMWARE_TABLES + ((table as usize) << TABLE_SHIFT) + 4 * ROW_WORDS * row)
-            as *const WO<u32>;
-        for (index, &word) in words.iter().enumerate().rev() {
-            // SAFETY: the gateware decodes every row at such an address.
-            unsafe { &*first.add(index) }.put(word);
-        }
+    fn write_word(&mut self, table: Table, row: usize, word: usize, value: u32) {
+        let address =
+            FIRMWARE_TABLES + ((table as usize) << TABLE_SHIFT) + 4 * (ROW_WORDS * row + word);
+        // SAFETY: the gateware decodes every word of every row at such an address.
+        unsafe { &*(address as *const WO<u32>) }.put(value);
     }
 
     fn close(&mut self, connection: usize) {

@@ -2,6 +2,7 @@
 #![allow(unsafe_code, reason = "buffers pass between the core and the DMA engine")]
 
 use tidewire_firmware::objects::OWN_KEY;
+use tidewire_spec::headers::{ETHERTYPE_VLAN, IP_AT, TAG_AT, TAG_BYTES};
 use tidewire_spec::record::Record;
 use tidewire_spec::rings::{Descriptor, Operation, Queue};
 
@@ -10,6 +11,8 @@ use crate::memory::{FRAME_BYTES, RECEIVE_BUFFERS, SharedRam};
 
 /// The firmware's raw connection.
 pub struct Frames {
+    /// Its tag is put in and taken out here, so that the rest of the firmware sees none.
+    pub vlan: u16,
     ram: SharedRam,
     /// The next index on each ring.
     sent: u16,
@@ -27,6 +30,7 @@ impl Frames {
     pub fn new(ram: SharedRam) -> Self {
         let lengths = [None; RECEIVE_BUFFERS];
         let mut frames = Frames {
+            vlan: 0,
             ram,
             sent: 0,
             posted: 0,
@@ -36,15 +40,16 @@ impl Frames {
             lengths,
             filling: 0,
         };
-        (0..RECEIVE_BUFFERS).for_each(|buffer| frames.post(buffer, FRAME_BYTES));
+        (0..RECEIVE_BUFFERS).for_each(|buffer| frames.post(buffer, FRAME_BYTES, false));
         frames
     }
 
     /// Gives a buffer to the card: the last to send, any other to fill.
-    fn post(&mut self, buffer: usize, length: usize) {
+    fn post(&mut self, buffer: usize, length: usize, seal: bool) {
         let descriptor = Descriptor {
             operation: Operation::Send,
             signalled: true,
+            seal,
             length: length as u32,
             local_address: self.ram.buffer(buffer).expose_provenance() as u64,
             lkey: OWN_KEY.to_words()[0],
@@ -81,10 +86,14 @@ impl Frames {
         let buffer = self.oldest;
         let Some(length) = self.lengths[buffer].filter(|_| !self.sending) else { return false };
         // SAFETY: the card has completed this buffer, and gets it back only below.
-        let frame = unsafe { &*self.ram.buffer(buffer) };
-        read(&frame[..length.into()], Sender(self));
+        let mut frame = &mut unsafe { &mut *self.ram.buffer(buffer) }[..length.into()];
+        if frame.get(TAG_AT..IP_AT) == Some(&ETHERTYPE_VLAN.to_be_bytes()) {
+            frame.copy_within(..TAG_AT, TAG_BYTES);
+            frame = &mut frame[TAG_BYTES..];
+        }
+        read(frame, Sender(self));
         (self.lengths[buffer], self.oldest) = (None, (buffer + 1) % RECEIVE_BUFFERS);
-        self.post(buffer, FRAME_BYTES);
+        self.post(buffer, FRAME_BYTES, false);
         true
     }
 }
@@ -92,13 +101,27 @@ impl Frames {
 /// The right to send one frame.
 pub struct Sender<'a>(&'a mut Frames);
 
-impl smoltcp::phy::TxToken for Sender<'_> {
-    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, fill: F) -> R {
+impl Sender<'_> {
+    /// Sends what `fill` writes. The card adds an ICRC if asked to `seal` it.
+    pub fn send<R>(self, length: usize, seal: bool, fill: impl FnOnce(&mut [u8]) -> R) -> R {
         // SAFETY: a `Sender` exists only while the card is not reading this buffer.
         let frame = unsafe { &mut *self.0.ram.buffer(RECEIVE_BUFFERS) };
-        let result = fill(&mut frame[..length]);
+        let tag = if self.0.vlan == 0 { 0 } else { TAG_BYTES };
+        let result = fill(&mut frame[tag..][..length]);
+        if tag > 0 {
+            frame.copy_within(tag..tag + TAG_AT, 0);
+            frame[TAG_AT..][..tag].copy_from_slice(
+                [ETHERTYPE_VLAN, self.0.vlan].map(u16::to_be_bytes).as_flattened(),
+            );
+        }
         self.0.sending = true;
-        self.0.post(RECEIVE_BUFFERS, length);
+        self.0.post(RECEIVE_BUFFERS, tag + length, seal);
         result
+    }
+}
+
+impl smoltcp::phy::TxToken for Sender<'_> {
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, fill: F) -> R {
+        self.send(length, false, fill)
     }
 }

@@ -1,6 +1,8 @@
 //! The firmware's decisions, apart from the hardware that they act on, so that a host can test them.
 #![cfg_attr(not(test), no_std)]
 
+pub mod congestion;
+pub mod manager;
 pub mod neighbours;
 pub mod objects;
 pub mod phy;

@@ -1,27 +1,38 @@
 //! The program on the card's RV32 core: one loop, which sleeps until an event is pending.
+//!
+//! Each turn of the loop does at most one piece of each kind of work, so that none starves another.
 #![no_std]
 #![no_main]
 
 mod board;
+mod commands;
 mod frames;
 mod log;
 mod memory;
 mod network;
 
-use core::net::Ipv4Addr;
-
 use board::{Board, Clock, Pin};
 use network::Network;
+use smoltcp::iface::SocketStorage;
+use tidewire_firmware::congestion::Control;
+use tidewire_firmware::manager::Manager;
 use tidewire_firmware::objects::Objects;
 use tidewire_firmware::phy::Phy;
-use tidewire_spec::commands::{Address, Command, Connect, Object, Refusal, Reply};
-use tidewire_spec::tables::Table;
+
+/// All that the firmware keeps.
+struct Firmware<'a> {
+    objects: Objects<'static, Board>,
+    network: Network<'a>,
+    manager: Manager,
+    congestion: Control,
+    /// A change of the link that the host has not been told of.
+    link_news: Option<bool>,
+}
 
 #[riscv_rt::entry]
 fn main() -> ! {
-    let (mut board, mut clock) = (Board, Clock::default());
-    let mut console = log::Console::default();
-    let sizes = board.sizes();
+    let (mut clock, mut console, sizes) =
+        (Clock::default(), log::Console::default(), Board.sizes());
     defmt::info!(
         "firmware {=str} on a card with {=u32} connections",
         env!("CARGO_PKG_VERSION"),
@@ -29,79 +40,63 @@ fn main() -> ! {
     );
     let Ok(mut phy) = Phy::start(Pin::PHY_RESET, Pin::LINK_UP, Pin::LED, &mut clock);
 
-    let (shared, bookkeeping) = memory::take(sizes);
-    let mut objects = Objects::new(Board, sizes, board.seed(), bookkeeping, shared.rings());
-    let mut network = Network::new(frames::Frames::new(shared));
+    let ((shared, bookkeeping), mut sockets) = (memory::take(sizes), [SocketStorage::EMPTY]);
+    let mut firmware = Firmware {
+        objects: Objects::new(Board, sizes, Board.seed(), bookkeeping, shared.rings()),
+        network: Network::new(frames::Frames::new(shared), &mut sockets),
+        manager: Manager::new(Board.seed()),
+        congestion: Control::new(Board.link_kbps()),
+        link_news: None,
+    };
+    let mut poll_link = true;
     loop {
-        let events = board.take_events();
-        match phy.poll() {
-            Ok(Some(true)) => defmt::info!("link up"),
-            Ok(Some(false)) => defmt::warn!("link down"),
-            Ok(None) => {}
-        }
-        network.poll(clock.now_us());
-        if let Some(command) = board.command()
-            && let Some(result) = serve(command, &mut objects, &mut network, &mut clock)
+        let (events, now_us) = (Board.take_events(), clock.now_us());
+        if (core::mem::take(&mut poll_link) || events.link)
+            && let Ok(Some(up)) = phy.poll()
         {
-            let (object, first_psn) = result.unwrap_or_default();
-            let refusal = result.err().unwrap_or_default();
-            if refusal != Refusal::None {
-                defmt::warn!("command {=u8} refused, reason {=u8}", command as u8, refusal as u8);
-            }
-            board.reply(Reply { refusal, object, first_psn });
+            defmt::info!("link {=str}", if up { "up" } else { "down" });
+            firmware.link_news = Some(up);
+        }
+        let deadline_us =
+            firmware.attend_to_network(now_us).min(firmware.control_congestion(now_us));
+        firmware.serve(now_us);
+        if firmware.has_event() {
+            Board.wake_host();
         }
         if events.uart_received {
             console.replay();
         }
-        console.poll(&mut board);
-        clock.sleep_until(network.deadline_us());
+        console.poll(&mut Board);
+        clock.sleep_until(
+            deadline_us.min(firmware.network.deadline_us()).min(firmware.manager.deadline_us()),
+        );
     }
 }
 
-/// Returns the object and first PSN of the reply, or nothing while the command waits for the network.
-fn serve(
-    command: Command,
-    objects: &mut Objects<Board>,
-    network: &mut Network,
-    clock: &mut Clock,
-) -> Option<Result<(u32, u32), Refusal>> {
-    let (done, created) = (|()| (0, 0), |object| (object, 0));
-    let number = || memory::arguments::<Object>().number;
-    Some(match command {
-        Command::None => Err(Refusal::Invalid),
-        Command::Reset => {
-            objects.reset();
-            Ok(done(()))
+impl Firmware<'_> {
+    /// Returns when to call it again.
+    fn attend_to_network(&mut self, now_us: u64) -> u64 {
+        let Firmware { objects, network, manager, .. } = self;
+        let received = network.receive(now_us, |message| manager.receive(objects, message, now_us));
+        network.send(|| manager.poll(objects, now_us));
+        let renewal_us = network.lease(now_us);
+        if received { now_us } else { renewal_us }
+    }
+
+    /// Returns when to call it again.
+    fn control_congestion(&mut self, now_us: u64) -> u64 {
+        let Firmware { objects, network, congestion, .. } = self;
+        let notified = Board
+            .take_congested()
+            .filter(|_| network.address.congestion_control)
+            .and_then(|row| objects.qpn(row.into()));
+        let [freed, cut] = notified
+            .map_or([None; 2], |qpn| congestion.notified(qpn, objects.limit_kbps(qpn), now_us));
+        for (qpn, kbps) in [freed, cut, congestion.poll(now_us)].into_iter().flatten() {
+            objects.throttle(qpn, kbps);
         }
-        Command::SetAddress => {
-            let address: Address = memory::arguments();
-            network.set_address(address, clock.now_us()).map(done).inspect(|_| {
-                Board.set_address(&address);
-                defmt::info!("address {}/{=u8}", Ipv4Addr::from_bits(address.ip), address.prefix);
-            })
-        }
-        Command::CreateRegion => objects.create_region(memory::arguments()).map(created),
-        Command::DestroyRegion => objects.destroy_region(number()).map(done),
-        Command::CreateReceiveRing => {
-            objects.create_ring(Table::ReceiveRing, memory::arguments()).map(created)
-        }
-        Command::DestroyReceiveRing => objects.destroy_ring(Table::ReceiveRing, number()).map(done),
-        Command::CreateCompletionRing => {
-            objects.create_ring(Table::CompletionRing, memory::arguments()).map(created)
-        }
-        Command::DestroyCompletionRing => {
-            objects.destroy_ring(Table::CompletionRing, number()).map(done)
-        }
-        Command::CreateConnection => objects.create_connection(memory::arguments()),
-        Command::Connect => {
-            let terms: Connect = memory::arguments();
-            network
-                .resolve(terms.peer_ip, clock.now_us())?
-                .and_then(|mac| objects.connect(&terms, mac))
-                .map(done)
-        }
-        Command::DestroyConnection => objects.destroy_connection(number()).map(done),
-    })
+        congestion.deadline_us()
+    }
 }
 
 #[panic_handler]

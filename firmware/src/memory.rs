@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use core::ptr::with_exposed_provenance_mut;
 
 use tidewire_firmware::objects::Memory;
-use tidewire_spec::commands::{ARGUMENTS_AT, REPLY_AT, Reply};
+use tidewire_spec::commands::{ARGUMENTS_AT, PRIVATE_AT, PRIVATE_BYTES};
 use tidewire_spec::record::Record;
 use tidewire_spec::registers::Sizes;
 use tidewire_spec::rings::{Completion, Descriptor};
@@ -13,8 +13,8 @@ use tidewire_spec::tables::{RING_UNIT_BYTES, RingRow};
 
 /// The slots of each ring.
 pub const RING_SLOTS: usize = 8;
-/// Room for a frame of the usual Ethernet MTU.
-pub const FRAME_BYTES: usize = 1516;
+/// Room for a frame of the usual Ethernet MTU, with a VLAN tag.
+pub const FRAME_BYTES: usize = 1520;
 /// The frames that can wait for the firmware.
 pub const RECEIVE_BUFFERS: usize = 3;
 
@@ -35,12 +35,21 @@ pub fn arguments<R: Record>() -> R {
     R::from_fn(|word| mailbox(ARGUMENTS_AT + 4 * word).read())
 }
 
-pub fn write_reply(reply: Reply) {
-    reply
+pub fn write_record(offset: usize, record: impl Record) {
+    record
         .to_words()
-        .into_iter()
+        .as_ref()
+        .iter()
         .enumerate()
-        .for_each(|(word, value)| post(REPLY_AT + 4 * word, value));
+        .for_each(|(word, &value)| post(offset + 4 * word, value));
+}
+
+/// Where the connection manager's private data lies. The host keeps out while a command runs.
+pub fn with_private_data<R>(action: impl FnOnce(&mut [u8]) -> R) -> R {
+    // SAFETY: it lies in the mailbox, and no caller asks for it twice at once.
+    action(unsafe {
+        core::slice::from_raw_parts_mut(with_exposed_provenance_mut(PRIVATE_AT), PRIVATE_BYTES[1])
+    })
 }
 
 /// What the DMA engine reads and writes. Each ring is aligned to its size.
@@ -125,6 +134,9 @@ pub fn take(sizes: Sizes) -> (SharedRam, Memory<'static>) {
             completion_rings: carve(&mut free, sizes.completion_rings),
             connections: carve(&mut free, sizes.connections),
             parts: carve(&mut free, sizes.connections),
+            peers: carve(&mut free, sizes.connections),
+            limits: carve(&mut free, sizes.connections),
+            paths: carve(&mut free, sizes.connections),
         };
         assert!(free <= usize::from(sizes.firmware_kib) << 10);
         (SharedRam(shared), memory)

@@ -15,12 +15,17 @@ const LIFETIME_US: u64 = 30_000_000;
 #[derive(Default)]
 pub struct Neighbours {
     wanted: u32,
-    answer: Option<(u64, u64)>,
+    answer: Option<([u8; 6], u64)>,
 }
 
 /// A MAC address from its number.
 pub fn ethernet_address(mac: u64) -> EthernetAddress {
     EthernetAddress::from_bytes(&mac.to_be_bytes()[2..])
+}
+
+/// A MAC address as a number.
+pub fn mac_number(mac: [u8; 6]) -> u64 {
+    mac.iter().fold(0, |upper, &octet| upper << 8 | u64::from(octet))
 }
 
 /// Where a packet for `peer` goes first, if anywhere.
@@ -31,7 +36,7 @@ pub fn next_hop(own: &Address, peer: u32) -> Option<u32> {
 
 impl Neighbours {
     /// The MAC address of `ip`, if it has answered lately. From now on, its answers are noted.
-    pub fn look_up(&mut self, ip: u32, now_us: u64) -> Option<u64> {
+    pub fn look_up(&mut self, ip: u32, now_us: u64) -> Option<[u8; 6]> {
         if self.wanted != ip {
             *self = Neighbours { wanted: ip, answer: None };
         }
@@ -71,8 +76,7 @@ impl Neighbours {
             && ip.to_bits() == self.wanted
             && mac.is_unicast()
         {
-            self.answer =
-                Some((mac.0.iter().fold(0, |upper, &octet| upper << 8 | u64::from(octet)), now_us));
+            self.answer = Some((mac.0, now_us));
         }
     }
 }
@@ -81,7 +85,15 @@ impl Neighbours {
 mod tests {
     use super::*;
 
-    const OWN: Address = Address { mac: 0x0200_0000_0001, prefix: 24, ip: 0xc000_0201, gateway: 0 };
+    const OWN: Address = Address {
+        mac: 0x0200_0000_0001,
+        prefix: 24,
+        ip: 0xc000_0201,
+        gateway: 0,
+        vlan: 0,
+        sends_pause: false,
+        congestion_control: true,
+    };
 
     #[test]
     fn other_subnets_go_through_the_gateway() {
@@ -97,7 +109,7 @@ mod tests {
     fn only_the_wanted_neighbour_is_believed_and_not_for_ever() {
         let (mut neighbours, mut frame) = (Neighbours::default(), [0; REQUEST_BYTES]);
         neighbours.ask(&OWN, &mut frame);
-        for (wanted, found) in [(OWN.ip + 1, None), (OWN.ip, Some(OWN.mac))] {
+        for (wanted, found) in [(OWN.ip + 1, None), (OWN.ip, Some([2, 0, 0, 0, 0, 1]))] {
             assert_eq!(neighbours.look_up(wanted, 0), None);
             (0..=REQUEST_BYTES).for_each(|length| neighbours.hear(&frame[..length], 5));
             assert_eq!(neighbours.look_up(wanted, 6), found);

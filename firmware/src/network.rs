@@ -1,72 +1,158 @@
-//! The card as an IP host: `smoltcp` answers ARP and ping, and connections find their next hop.
+//! The card as an IP host: `smoltcp` speaks DHCP and answers ARP and ping, and connections find their next hop.
 
-use smoltcp::iface::{Config, Interface, SocketSet};
-use smoltcp::phy::{Device, DeviceCapabilities, RxToken, TxToken};
+use core::net::Ipv4Addr;
+
+use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet, SocketStorage};
+use smoltcp::phy::{Device, DeviceCapabilities, RxToken};
+use smoltcp::socket::dhcpv4;
 use smoltcp::time::Instant;
-use smoltcp::wire::{IpCidr, Ipv4Address};
+use smoltcp::wire::IpCidr;
+use tidewire_firmware::manager::{self, Host, Message};
 use tidewire_firmware::neighbours::{Neighbours, REQUEST_BYTES, ethernet_address, next_hop};
 use tidewire_spec::commands::{Address, Refusal};
+use tidewire_spec::headers::TAG_BYTES;
 
+use crate::board::Board;
 use crate::frames::{Frames, Sender};
 use crate::memory::FRAME_BYTES;
 
 const ARP_INTERVAL_US: u64 = 100_000;
 const ARP_ATTEMPTS: u8 = 30;
 
-pub struct Network {
+pub struct Network<'a> {
+    /// Its IP address is zero while it has none.
+    pub address: Address,
+    /// DHCP has changed that, and the host has not been told.
+    pub renumbered: bool,
     frames: Frames,
-    host: Option<(Address, Interface)>,
+    interface: Option<Interface>,
+    sockets: SocketSet<'a>,
+    dhcp: Option<SocketHandle>,
     neighbours: Neighbours,
     /// The ARP requests sent for the command in progress, and when to act again.
     asking: Option<(u8, u64)>,
 }
 
-impl Network {
-    pub fn new(frames: Frames) -> Self {
-        Network { frames, host: None, neighbours: Neighbours::default(), asking: None }
+impl<'a> Network<'a> {
+    pub fn new(frames: Frames, sockets: &'a mut [SocketStorage<'a>]) -> Self {
+        let (address, neighbours) = Default::default();
+        Network {
+            address,
+            renumbered: false,
+            frames,
+            interface: None,
+            sockets: SocketSet::new(sockets),
+            dhcp: None,
+            neighbours,
+            asking: None,
+        }
     }
 
-    pub fn set_address(&mut self, own: Address, now_us: u64) -> Result<(), Refusal> {
-        let (mac, ip) = (ethernet_address(own.mac), Ipv4Address::from_bits(own.ip));
-        if !mac.is_unicast()
-            || own.prefix > 32
-            || ip.is_multicast()
-            || ip.is_broadcast()
-            || ip.is_unspecified()
-        {
+    pub fn host(&self) -> Host {
+        Host { ip: self.address.ip, mac: ethernet_address(self.address.mac).0 }
+    }
+
+    /// With no IP address, it asks DHCP for one.
+    pub fn configure(&mut self, address: Address, seed: u32, now_us: u64) -> Result<(), Refusal> {
+        let (mac, ip) = (ethernet_address(address.mac), Ipv4Addr::from_bits(address.ip));
+        if !mac.is_unicast() || address.prefix > 32 || ip.is_multicast() || ip.is_broadcast() {
             return Err(Refusal::Invalid);
         }
-        let mut interface =
-            Interface::new(Config::new(mac.into()), &mut OneFrame(None), instant(now_us));
-        interface
-            .update_ip_addrs(|addresses| _ = addresses.push(IpCidr::new(ip.into(), own.prefix)));
-        if own.gateway != 0 {
-            _ = interface.routes_mut().add_default_ipv4_route(Ipv4Address::from_bits(own.gateway));
+        let mut config = Config::new(mac.into());
+        config.random_seed = address.mac ^ u64::from(seed) << 32;
+        self.interface = Some(Interface::new(config, &mut OneFrame(None, None), instant(now_us)));
+        if let Some(old) = self.dhcp.take() {
+            self.sockets.remove(old);
         }
-        (self.host, self.neighbours) = (Some((own, interface)), Neighbours::default());
+        self.dhcp = ip.is_unspecified().then(|| self.sockets.add(dhcpv4::Socket::new()));
+        self.take_address(address);
         Ok(())
     }
 
-    /// Deals with the frames that have arrived.
-    pub fn poll(&mut self, now_us: u64) {
+    fn take_address(&mut self, address: Address) {
+        let Some(interface) = &mut self.interface else { return };
+        let ip = Ipv4Addr::from_bits(address.ip);
+        interface.update_ip_addrs(|addresses| {
+            addresses.clear();
+            if address.ip != 0 {
+                _ = addresses.push(IpCidr::new(ip.into(), address.prefix));
+                defmt::info!("address {}/{=u8}", ip, address.prefix);
+            }
+        });
+        interface.routes_mut().update(|routes| routes.clear());
+        if address.gateway != 0 {
+            _ = interface.routes_mut().add_default_ipv4_route(Ipv4Addr::from_bits(address.gateway));
+        }
+        Board.set_address(&address);
+        (self.address, self.frames.vlan, self.neighbours) =
+            (address, address.vlan, Neighbours::default());
+    }
+
+    /// Deals with one frame, if one waits, and returns whether it did. `manage` gets the connection
+    /// manager's, and says whether it has turned one into an answer.
+    pub fn receive(&mut self, now_us: u64, manage: impl FnOnce(&mut Message) -> bool) -> bool {
         self.frames.poll();
-        while self.frames.receive(|frame, sender| {
+        let own = self.host();
+        self.frames.receive(|frame, sender| {
             self.neighbours.hear(frame, now_us);
-            if let Some((_, interface)) = &mut self.host {
+            if let Some(mut message) = Message::parse(frame, own.ip) {
+                if manage(&mut message) {
+                    sender.send(manager::FRAME_BYTES, true, |frame| message.emit(own, frame));
+                }
+            } else if let Some(interface) = &mut self.interface {
                 interface.poll_ingress_single(
                     instant(now_us),
-                    &mut OneFrame(Some((frame, sender))),
-                    &mut SocketSet::new(&mut [][..]),
+                    &mut OneFrame(Some(frame), Some(sender)),
+                    &mut self.sockets,
                 );
             }
-        }) {}
+        })
+    }
+
+    /// If a frame can be sent now, sends the message that `next` returns.
+    pub fn send<'m>(&mut self, next: impl FnOnce() -> Option<&'m Message>) {
+        let own = self.host();
+        if let Some(sender) = self.frames.sender()
+            && let Some(message) = next()
+        {
+            sender.send(manager::FRAME_BYTES, true, |frame| message.emit(own, frame));
+        }
+    }
+
+    /// Gets and renews a lease, if the card has no fixed address. Returns when to call it again.
+    pub fn lease(&mut self, now_us: u64) -> u64 {
+        let (Some(handle), Some(interface)) = (self.dhcp, &mut self.interface) else {
+            return u64::MAX;
+        };
+        interface.poll_egress(
+            instant(now_us),
+            &mut OneFrame(None, self.frames.sender()),
+            &mut self.sockets,
+        );
+        let next = interface
+            .poll_at(instant(now_us), &self.sockets)
+            .map_or(u64::MAX, |at| at.total_micros() as u64);
+        let (ip, prefix, gateway) = match self.sockets.get_mut::<dhcpv4::Socket>(handle).poll() {
+            None => return next,
+            Some(dhcpv4::Event::Deconfigured) => (0, 0, 0),
+            Some(dhcpv4::Event::Configured(lease)) => (
+                lease.address.address().to_bits(),
+                lease.address.prefix_len(),
+                lease.router.map_or(0, Ipv4Addr::to_bits),
+            ),
+        };
+        self.renumbered |= ip != self.address.ip;
+        self.take_address(Address { ip, prefix, gateway, ..self.address });
+        next
     }
 
     /// The MAC address of the next hop to `peer`. Until that is known or given up, call it again.
-    pub fn resolve(&mut self, peer: u32, now_us: u64) -> Option<Result<u64, Refusal>> {
+    pub fn resolve(&mut self, peer: u32, now_us: u64) -> Option<Result<[u8; 6], Refusal>> {
         let (attempts, due) = self.asking.take().unwrap_or_default();
-        let Some((own, _)) = &self.host else { return Some(Err(Refusal::NoAddress)) };
-        let Some(hop) = next_hop(own, peer) else { return Some(Err(Refusal::NoRoute)) };
+        if self.address.ip == 0 {
+            return Some(Err(Refusal::NoAddress));
+        }
+        let Some(hop) = next_hop(&self.address, peer) else { return Some(Err(Refusal::NoRoute)) };
         if let Some(mac) = self.neighbours.look_up(hop, now_us) {
             return Some(Ok(mac));
         }
@@ -76,7 +162,9 @@ impl Network {
                 self.asking = None;
                 return Some(Err(Refusal::Unreachable));
             }
-            self.frames.sender()?.consume(REQUEST_BYTES, |frame| self.neighbours.ask(own, frame));
+            self.frames
+                .sender()?
+                .send(REQUEST_BYTES, false, |frame| self.neighbours.ask(&self.address, frame));
             self.asking = Some((attempts + 1, now_us + ARP_INTERVAL_US));
         }
         None
@@ -92,8 +180,8 @@ fn instant(now_us: u64) -> Instant {
     Instant::from_micros(now_us as i64)
 }
 
-/// A device that holds one received frame, and the way to answer it.
-struct OneFrame<'a>(Option<(&'a [u8], Sender<'a>)>);
+/// A device that holds at most one received frame, and the way to send one.
+struct OneFrame<'a>(Option<&'a [u8]>, Option<Sender<'a>>);
 
 struct Received<'a>(&'a [u8]);
 
@@ -114,16 +202,16 @@ impl<'a> Device for OneFrame<'a> {
         Self: 'b;
 
     fn receive(&mut self, _: Instant) -> Option<(Received<'a>, Sender<'a>)> {
-        self.0.take().map(|(frame, sender)| (Received(frame), sender))
+        Some((Received(self.0.take()?), self.1.take()?))
     }
 
     fn transmit(&mut self, _: Instant) -> Option<Sender<'a>> {
-        None
+        self.1.take()
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
         let mut capabilities = DeviceCapabilities::default();
-        capabilities.max_transmission_unit = FRAME_BYTES;
+        capabilities.max_transmission_unit = FRAME_BYTES - TAG_BYTES;
         capabilities
     }
 }

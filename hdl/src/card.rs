@@ -14,8 +14,9 @@ use crate::transport::transport;
 fn core(profile: &Profile, firmware: Option<&[u8]>, (valid, beat): (Sig, Beat)) -> Stream<Beat> {
     let cx = Context::new(profile);
     let mut dma = Dma::new(&cx);
-    let ((packets, payload), ports) = transport(&cx, &mut dma, receive(&cx, valid, beat));
-    let frames = transmit(&cx, packets, payload);
+    let (received, pressure) = receive(&cx, valid, beat);
+    let ((packets, payload), ports) = transport(&cx, &mut dma, received);
+    let frames = transmit(&cx, packets, payload, pressure);
     control(&cx, ports, dma.finish(), firmware);
     frames
 }

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use tidewire_spec::Profile;
 use tidewire_spec::counters::Counter;
 use tidewire_spec::record::Code;
+use tidewire_spec::registers::signals::Port;
 use tidewire_spec::tables::{ROW_WORDS, Table};
 
 use crate::rtl::*;
@@ -18,6 +19,7 @@ bundle! {
     pub struct Addresses {
         mac: Sig,
         ip: Sig,
+        port: Port<Sig>,
     }
 
     /// One word that firmware writes to a table.
@@ -32,7 +34,7 @@ bundle! {
 impl TableWrite {
     /// The widths of the fields.
     pub fn shape(profile: &Profile) -> Self {
-        let rows = profile.regions.max(profile.connections).max(profile.completion_rings);
+        let rows = profile.regions.max(2 * profile.connections).max(profile.completion_rings);
         let (table, row, word) = (zero(Table::BITS), zero(log2(rows)), zero(log2(ROW_WORDS)));
         TableWrite { table, row, word, data: zero(32) }
     }
@@ -58,7 +60,7 @@ impl Context {
         Context {
             profile: *profile,
             now: wire("now", TIME_BITS),
-            addresses: wire_like("own", Addresses { mac: zero(48), ip: zero(32) }),
+            addresses: wire_like("own", Addresses { mac: zero(48), ip: zero(32), port: blank() }),
             table_write: wire_like("table_write", (low(), TableWrite::shape(profile))),
             table_taken: RefCell::default(),
             events: RefCell::default(),

@@ -5,38 +5,66 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tidewire_spec::commands::{self, Command, Object};
-use tidewire_spec::registers::{HOST_COUNTERS, Interrupts};
+use tidewire_spec::registers::{HOST_COUNTERS, HostRegister, Interrupts, Moderation};
 
 use crate::device::Device;
 use crate::ring::RingSpace;
-use crate::{Buffer, CompletionQueue, Counter, Error, Exposed, Platform, Result, Rights};
+use crate::{Buffer, CompletionQueue, Counter, Error, Event, Exposed, Platform, Result, Rights};
 
 /// A card's place in the network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {
     /// Its MAC address.
     pub mac: [u8; 6],
-    /// Its IPv4 address.
+    /// Its IPv4 address. If that is unspecified, DHCP gives this and the next two.
     pub ip: Ipv4Addr,
     /// The length of its subnet's prefix.
     pub prefix: u8,
     /// The router for other subnets.
     pub gateway: Option<Ipv4Addr>,
+    /// Its VLAN: from 1 to 4,094.
+    pub vlan: Option<u16>,
+    /// Send pause frames when the receive buffer fills. Those that arrive are always obeyed.
+    pub send_pause: bool,
+    /// Slow connections down when their peers report congestion (DCQCN).
+    pub congestion_control: bool,
+}
+
+impl Address {
+    /// A fixed address, with no gateway or VLAN.
+    pub fn fixed(mac: [u8; 6], ip: Ipv4Addr, prefix: u8) -> Self {
+        Address {
+            mac,
+            ip,
+            prefix,
+            gateway: None,
+            vlan: None,
+            send_pause: false,
+            congestion_control: true,
+        }
+    }
+
+    /// An address from DHCP: see [`Card::wait_for_address`].
+    pub fn dhcp(mac: [u8; 6]) -> Self {
+        Address::fixed(mac, Ipv4Addr::UNSPECIFIED, 0)
+    }
 }
 
 /// An open card. Its objects keep it open, so it may be dropped before them.
 pub struct Card {
     pub(crate) device: Rc<Device>,
     rings: Rc<RingSpace>,
-    ip: Ipv4Addr,
 }
 
 impl Card {
     /// Takes the card over, destroying whatever an earlier owner has left, and gives it an address.
     pub fn open(platform: impl Platform + 'static, address: Address) -> Result<Card> {
-        let invalid =
-            || Error::Invalid("the card needs unicast addresses, and a prefix of at most 32 bits");
-        if address.prefix > 32 {
+        let invalid = || {
+            Error::Invalid(
+                "the card needs unicast addresses, a prefix of at most 32 bits, and a VLAN from 1 to 4,094",
+            )
+        };
+        if address.prefix > 32 || address.vlan.is_some_and(|vlan| !(1..4095).contains(&vlan)) {
             return Err(invalid());
         }
         let device = Rc::new(Device::new(Box::new(platform))?);
@@ -45,11 +73,43 @@ impl Card {
         let numbers = commands::Address {
             mac: address.mac.iter().fold(0, |upper, &octet| upper << 8 | u64::from(octet)),
             prefix: address.prefix,
+            vlan: address.vlan.unwrap_or(0),
+            sends_pause: address.send_pause,
+            congestion_control: address.congestion_control,
             ip: address.ip.to_bits(),
             gateway: address.gateway.map_or(0, Ipv4Addr::to_bits),
         };
         device.command(Command::SetAddress, numbers, |_| invalid())?;
-        Ok(Card { rings: Rc::new(RingSpace::new(device.clone())), device, ip: address.ip })
+        device.ip.set(address.ip);
+        device.write(HostRegister::Moderation, Moderation::default());
+        Ok(Card { rings: Rc::new(RingSpace::new(device.clone())), device })
+    }
+
+    /// Its IPv4 address, once it has one.
+    pub fn wait_for_address(&self, timeout: Duration) -> Result<Ipv4Addr> {
+        self.device
+            .wait_for_mail(timeout, |_| {
+                Some(self.device.ip.get()).filter(|ip| !ip.is_unspecified())
+            })?
+            .ok_or(Error::NoAddress)
+    }
+
+    /// The next event, unless none comes within `timeout`.
+    pub fn next_event(&self, timeout: Duration) -> Result<Option<Event>> {
+        self.device.wait_for_mail(timeout, |mail| mail.events.pop_front())
+    }
+
+    /// Holds each completion interrupt back until `count` more completions have come, but for at most
+    /// `delay`. They go up to 4,095 and to 4 ms; if either is zero, nothing is held back.
+    pub fn moderate_interrupts(&self, delay: Duration, count: u16) -> Result<()> {
+        if delay > Duration::from_millis(4) || count > 4095 {
+            return Err(Error::Invalid("interrupts wait for at most 4 ms, or 4,095 completions"));
+        }
+        self.device.write(
+            HostRegister::Moderation,
+            Moderation { delay_us: delay.as_micros() as u16, count },
+        );
+        Ok(())
     }
 
     /// Waits until the link is up.
@@ -82,9 +142,9 @@ impl Card {
         Exposed::allocate(&self.device, bytes, rights)
     }
 
-    /// A queue for up to `capacity` outstanding requests and connections together, at most 32,000.
+    /// A queue for up to `capacity` outstanding requests, at most 32,000. A connection counts as two.
     pub fn completion_queue(&self, capacity: usize) -> Result<CompletionQueue> {
-        CompletionQueue::new(&self.rings, self.ip, capacity)
+        CompletionQueue::new(&self.rings, capacity)
     }
 
     /// A counter, which wraps.

@@ -1,28 +1,32 @@
-//! Reliable connections, and the requests that the card holds for each.
+//! Connections, reliable or for datagrams, and the requests that the card holds for each.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::rc::Rc;
 
-use tidewire_spec::commands::{Command, NewConnection, Refusal};
+use tidewire_spec::commands::{Command, NewConnection, Rate};
 use tidewire_spec::record::Record;
 use tidewire_spec::registers::HostRegister;
-use tidewire_spec::rings::{self, Descriptor, Doorbell, Operation};
+use tidewire_spec::rings::{self, Descriptor, PAST_ATOMICS, PastAtomic};
+use tidewire_spec::tables::RingRow;
 
 use crate::device::{DOMAIN, Device};
 use crate::queue::Queue;
+use crate::receives::Receives;
 use crate::ring::Ring;
+use crate::work_ring::WorkRing;
 use crate::{
-    Completion, Endpoint, Error, Failure, Options, Rejected, Request, Result, Status, Work,
+    Endpoint, Error, Failure, Flags, Mtu, Options, Rejected, Request, Result, Status, Work,
 };
 
 /// Within a batch, the card reports after this many requests, and after any of this many bytes.
-const REPORT_EVERY: (u16, usize) = (16, 1024);
+const REPORT_EVERY: (u16, u32) = (16, 1024);
+/// The completions that a connection may need for itself: its failure, and its end.
+pub(crate) const OWN_COMPLETIONS: usize = 2;
 
 /// How many requests a connection holds at once: each at most 32,768.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Depth {
-    /// SENDs, WRITEs and READs.
+    /// All but receives.
     pub send: usize,
     /// Receives.
     pub receive: usize,
@@ -34,160 +38,181 @@ impl Default for Depth {
     }
 }
 
-/// A send ring or a receive ring, with the requests that are on it.
-struct WorkRing {
-    ring: Ring<Descriptor>,
-    requests: VecDeque<Request>,
-    /// After the last request.
-    tail: u16,
-    /// What the card has been told of that.
-    announced: u16,
-    /// How the oldest request failed, if it was the one that ended the connection.
-    culprit: Option<Status>,
-}
-
-impl WorkRing {
-    fn new(queue: &Queue, slots: usize) -> Result<Self> {
-        let ring = Ring::new(&queue.space, slots)?;
-        Ok(WorkRing {
-            requests: VecDeque::with_capacity(ring.slots),
-            ring,
-            tail: 0,
-            announced: 0,
-            culprit: None,
-        })
-    }
-
-    fn announce(&mut self, device: &Device, doorbell: HostRegister, ring: u16) {
-        if std::mem::replace(&mut self.announced, self.tail) != self.tail {
-            device.write(doorbell, Doorbell { index: self.tail, ring, arm: false });
-        }
-    }
-
-    /// How many requests come before the one at `index`, if that is on the ring.
-    fn before(&self, index: u16) -> Option<usize> {
-        self.requests
-            .len()
-            .checked_sub(self.tail.wrapping_sub(index).into())
-            .filter(|&n| n < self.requests.len())
-    }
+/// Where a connection stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// It has no peer, but takes receive requests.
+    New,
+    /// It waits for the peer's connection manager.
+    Dialling,
+    /// It takes any request.
+    Ready,
+    /// It takes none, and those that it had have been flushed.
+    Ended(Failure),
 }
 
 /// The part of a connection that its completion queue needs too.
 pub(crate) struct Requests {
     pub index: u16,
-    qpn: u32,
-    receive_ring: u16,
+    pub qpn: u32,
+    pub state: State,
+    /// The longest datagram, if it is for those.
+    datagram: Option<Mtu>,
     sends: WorkRing,
-    receives: WorkRing,
-    failure: Option<Failure>,
-    closing: bool,
-}
-
-fn finish(Request { work, buffer, id }: Request, status: Status) -> Completion {
-    buffer.take_back();
-    Completion {
-        id,
-        work,
-        buffer,
-        result: if status == Status::Ok { Ok(()) } else { Err(Failure(status)) },
-    }
+    /// The batch so far holds a request whose completion must not wait.
+    owes_report: bool,
+    /// How the oldest of the sends failed, if it was the one that ended the connection.
+    culprit: Option<Status>,
+    /// Until it is released.
+    receives: Option<Rc<Receives>>,
+    _past_atomics: Ring<PastAtomic>,
+    pub closing: bool,
 }
 
 impl Requests {
-    /// Ends the requests that `entry` shows to have succeeded. One that failed waits for `flush`.
-    pub fn complete(&mut self, entry: rings::Completion, finished: &mut VecDeque<Completion>) {
-        let is_receive = entry.queue == rings::Queue::Receive;
-        let ring = if is_receive { &mut self.receives } else { &mut self.sends };
-        let before = ring.before(entry.index).filter(|_| entry.queue != rings::Queue::Connection);
-        let succeeded = before.map_or(0, |before| before + usize::from(entry.status == Status::Ok));
-        finished.extend(ring.requests.drain(..succeeded).map(|mut request| {
-            if is_receive {
-                request.buffer.set_len(request.buffer.capacity().min(entry.length as usize));
+    /// Ends the requests that `entry` shows to be over. A send that has failed waits for `flush`.
+    pub fn complete(&mut self, entry: rings::Completion, queue: &Queue) {
+        let failed = entry.status != Status::Ok;
+        match (entry.queue, &self.receives) {
+            (rings::Queue::Receive, Some(receives)) => {
+                queue.deliver(receives.complete(entry, self.qpn, self.datagram.is_some()))
             }
-            finish(request, Status::Ok)
+            (rings::Queue::Send, _) => {
+                let before = self.sends.before(entry.index);
+                let succeeded = self
+                    .sends
+                    .requests
+                    .drain(..before.map_or(0, |before| before + usize::from(!failed)));
+                queue.retire(succeeded.map(|request| {
+                    request.map(|request| request.finish(self.qpn, Status::Ok, None))
+                }));
+                self.culprit = before.filter(|_| failed).map(|_| entry.status);
+            }
+            _ => {}
+        }
+        if failed && !matches!(self.state, State::Ended(_)) {
+            self.state = State::Ended(Failure(if entry.status == Status::Flushed {
+                Status::Closed
+            } else {
+                entry.status
+            }));
+        }
+    }
+
+    /// Ends every request, once the card has let go of the connection. Returns its receive ring.
+    pub fn flush(&mut self, queue: &Queue) -> Option<Rc<Receives>> {
+        let (qpn, culprit) = (self.qpn, &mut self.culprit);
+        queue.retire(self.sends.requests.drain(..).map(|request| {
+            let status = culprit.take().unwrap_or(Status::Flushed);
+            request.map(|request| request.finish(qpn, status, None))
         }));
-        if entry.status != Status::Ok {
-            self.failure = Some(Failure(entry.status));
-            ring.culprit = before.map(|_| entry.status);
+        self.receives.take()
+    }
+
+    fn admit(&self, work: Work, flags: Flags, length: usize) -> Result<()> {
+        let require = |holds: bool, rule| holds.then_some(()).ok_or(Error::Invalid(rule));
+        match self.state {
+            State::Ended(failure) => return Err(Error::Failed(failure)),
+            _ if work == Work::Receive => return Ok(()),
+            State::New | State::Dialling => return Err(Error::NotConnected),
+            State::Ready => {}
         }
+        require(
+            matches!(work, Work::SendTo(_)) == self.datagram.is_some(),
+            "datagrams, and only they, are sent with SendTo",
+        )?;
+        require(
+            self.datagram.is_none_or(|mtu| length <= mtu.bytes()),
+            "a datagram is at most the MTU",
+        )?;
+        require(
+            flags.immediate.is_none()
+                || matches!(work, Work::Send | Work::SendTo(_) | Work::Write(_)),
+            "only a SEND or a WRITE has an immediate",
+        )?;
+        require(
+            length == 8 || !matches!(work, Work::CompareSwap { .. } | Work::FetchAdd(..)),
+            "an atomic needs a buffer of 8 bytes",
+        )
     }
 
-    /// Returns whether this is the first call.
-    pub fn begin_closing(&mut self) -> bool {
-        !std::mem::replace(&mut self.closing, true)
-    }
-
-    /// Destroys it on the card. Returns whether that is certain.
-    pub fn release(&self, device: &Device) -> bool {
-        device.destroy(Command::DestroyConnection, self.qpn)
-            && device.destroy(Command::DestroyReceiveRing, self.receive_ring.into())
-    }
-
-    /// Ends every request, once the card has let go of them.
-    pub fn flush(&mut self, finished: &mut VecDeque<Completion>) {
-        let mut rings = [&mut self.sends, &mut self.receives];
-        rings.sort_by_key(|ring| ring.culprit.is_none());
-        for WorkRing { requests, culprit, .. } in rings {
-            finished.extend(
-                requests
-                    .drain(..)
-                    .map(|request| finish(request, culprit.take().unwrap_or(Status::Flushed))),
-            );
-        }
+    fn push_send(&mut self, work: Work, flags: Flags, local: Descriptor, request: Option<Request>) {
+        let interval = REPORT_EVERY.0.min(self.sends.ring.slots as u16 / 2);
+        let signalled = self.sends.tail.wrapping_add(1).is_multiple_of(interval)
+            || (local.length >= REPORT_EVERY.1 && !flags.unsignalled);
+        self.owes_report = !signalled && (self.owes_report || !flags.unsignalled);
+        self.sends.push(Descriptor { signalled, ..work.describe(flags, local) }, request);
     }
 }
 
-/// A reliable connection (RC). Dropping it ends its requests, whose completions return their buffers.
+/// One end of a reliable connection (RC), or a queue pair for unreliable datagrams (UD).
+///
+/// Dropping it ends its requests, whose completions return their buffers.
 pub struct Connection {
     queue: Rc<Queue>,
-    requests: Rc<RefCell<Requests>>,
-    endpoint: Endpoint,
-    connected: bool,
+    pub(crate) requests: Rc<RefCell<Requests>>,
+    pub(crate) endpoint: Endpoint,
+}
+
+fn as_number(row: RingRow) -> u64 {
+    let [low, high] = row.to_words().map(u64::from);
+    high << 32 | low
 }
 
 impl Connection {
-    pub(crate) fn new(queue: &Rc<Queue>, depth: Depth) -> Result<Self> {
+    /// With `datagram`, an MTU and a Q_Key, it is for those.
+    pub(crate) fn new(
+        queue: &Rc<Queue>,
+        slots: usize,
+        receives: Rc<Receives>,
+        datagram: Option<(Mtu, u32)>,
+    ) -> Result<Self> {
         let device = &queue.space.device;
-        let (sends, receives) =
-            (WorkRing::new(queue, depth.send)?, WorkRing::new(queue, depth.receive)?);
-        if queue.room.get() == 0 {
-            return Err(Error::Full);
-        }
-        let receive_ring = device
-            .create(Command::CreateReceiveRing, receives.ring.row(), "connections")?
-            .object as u16;
-        let [low, high] = sends.ring.row().to_words().map(u64::from);
+        let (sends, past_atomics) =
+            (WorkRing::new(&queue.space, slots)?, Ring::new(&queue.space, PAST_ATOMICS)?);
+        let (mtu, qkey) = datagram.unwrap_or_default();
         let new = NewConnection {
-            send_ring: high << 32 | low,
+            send_ring: as_number(sends.ring.row()),
+            atomic_ring: as_number(past_atomics.row()),
             domain: DOMAIN,
-            receive_ring,
+            receive_ring: receives.number,
             send_completions: queue.number,
             receive_completions: queue.number,
+            datagram: datagram.is_some(),
+            mtu,
+            qkey,
         };
-        let created = device.create(Command::CreateConnection, new, "connections");
-        let created = created.inspect_err(|_| {
-            _ = device.destroy(Command::DestroyReceiveRing, receive_ring.into())
-        })?;
+        queue.take_room(OWN_COMPLETIONS)?;
+        let created = device
+            .create(Command::CreateConnection, new, "connections")
+            .inspect_err(|_| queue.give_room(OWN_COMPLETIONS))?;
         let (qpn, psn) = (created.object, created.first_psn);
         let index = (qpn & ((1 << device.sizes.connections) - 1)) as u16;
+        if Rc::strong_count(&receives) == 1 {
+            receives.qpn.set(qpn);
+        }
         let requests = Rc::new(RefCell::new(Requests {
             index,
             qpn,
-            receive_ring,
+            state: if datagram.is_some() { State::Ready } else { State::New },
+            datagram: datagram.map(|(mtu, _)| mtu),
             sends,
-            receives,
-            failure: None,
+            owes_report: false,
+            culprit: None,
+            receives: Some(receives),
+            _past_atomics: past_atomics,
             closing: false,
         }));
-        queue.take_room()?;
         queue.connections.borrow_mut()[usize::from(index)] = Some(requests.clone());
         Ok(Connection {
             queue: queue.clone(),
             requests,
-            endpoint: Endpoint { ip: queue.ip, qpn, psn },
-            connected: false,
+            endpoint: Endpoint { ip: device.ip.get(), qpn, psn },
         })
+    }
+
+    pub(crate) fn device(&self) -> &Rc<Device> {
+        &self.queue.space.device
     }
 
     /// What the peer needs to connect to this.
@@ -200,26 +225,56 @@ impl Connection {
         self.endpoint.psn = psn & 0xff_ffff;
     }
 
-    /// Finds the peer by ARP, and opens the connection.
+    /// Finds the peer by ARP, and opens the connection. The peer must do the same.
     pub fn connect(&mut self, peer: Endpoint, options: &Options) -> Result<()> {
-        let device = &self.queue.space.device;
-        device.command(
-            Command::Connect,
-            options.command(device.sizes, self.endpoint, peer)?,
-            |refusal| match refusal {
-                Refusal::Unreachable => Error::Unreachable(peer.ip),
-                Refusal::NoRoute => Error::NoRoute(peer.ip),
-                _ => Error::Invalid("a connection can be connected only once"),
-            },
-        )?;
-        self.connected = true;
+        self.open(Command::Connect, (peer, 0), options, State::Ready)
+    }
+
+    /// Runs a command that takes a new connection to `state`. `service` is as in its arguments.
+    pub(crate) fn open(
+        &mut self,
+        command: Command,
+        (peer, service): (Endpoint, u32),
+        options: &Options,
+        state: State,
+    ) -> Result<()> {
+        if self.state() != State::New {
+            return Err(Error::Invalid("a connection can be connected only once"));
+        }
+        let terms = options.command(self.device().sizes, self.endpoint, (peer, service))?;
+        self.device().command(command, terms, |refusal| {
+            Error::on_the_way(refusal, peer.ip, "connections being set up")
+        })?;
+        self.requests.borrow_mut().state = state;
         Ok(())
     }
 
-    /// How it has failed, if it has. A peer's bad request fails it too.
-    pub fn failure(&self) -> Option<Failure> {
+    /// Where it stands. A peer's bad request or its disconnection ends it too.
+    pub fn state(&self) -> State {
         self.queue.read_all();
-        self.requests.borrow().failure
+        self.requests.borrow().state
+    }
+
+    /// How it has ended, if it has.
+    pub fn failure(&self) -> Option<Failure> {
+        if let State::Ended(failure) = self.state() { Some(failure) } else { None }
+    }
+
+    /// Ends it now, as dropping it would. A peer that the connection manager found is told.
+    pub fn close(&mut self) {
+        self.queue.close(&self.requests);
+    }
+
+    /// Limits what it sends, requests and READ responses together, in bits a second on the wire.
+    pub fn set_rate_limit(&mut self, bits_per_second: Option<u64>) -> Result<()> {
+        if bits_per_second.is_some_and(|rate| rate < 1_000_000) {
+            return Err(Error::Invalid("a rate limit is at least 1 Mb/s"));
+        }
+        let kbps = bits_per_second.map_or(0, |rate| u32::try_from(rate / 1000).unwrap_or(u32::MAX));
+        let rate = Rate { qpn: self.endpoint.qpn, kbps };
+        self.device()
+            .command(Command::SetRate, rate, |_| Error::Failed(Failure(Status::Closed)))
+            .map(drop)
     }
 
     /// Starts a request.
@@ -229,60 +284,50 @@ impl Connection {
 
     /// Adds a request to a batch, which [`Connection::submit`] starts. Batches cost the card less.
     pub fn push(&mut self, mut request: Request) -> Result<(), Rejected> {
-        let state = &mut *self.requests.borrow_mut();
-        let ring =
-            if request.work == Work::Receive { &mut state.receives } else { &mut state.sends };
-        let admitted = match state.failure {
-            Some(failure) => Err(Error::Failed(failure)),
-            None if !request.buffer.belongs_to(&self.queue.space.device) => {
-                Err(Error::Invalid("the buffer belongs to another card"))
-            }
-            None if !self.connected && request.work != Work::Receive => Err(Error::NotConnected),
-            None if ring.requests.len() == ring.ring.slots => Err(Error::Full),
-            None => self.queue.take_room(),
-        };
-        if let Err(error) = admitted {
-            return Err(Rejected { error, request });
+        let (state, work, flags) = (&mut *self.requests.borrow_mut(), request.work, request.flags);
+        let admitted = state.admit(work, flags, request.buffers().map(|buffer| buffer.len()).sum());
+        if let (Work::Receive, Ok(()), Some(receives)) = (work, &admitted, &state.receives) {
+            return receives.push(request);
         }
-        if request.work == Work::Receive {
-            request.buffer.set_len(request.buffer.capacity());
+        match admitted
+            .and_then(|()| state.sends.lend(&mut request))
+            .and_then(|local| self.queue.take_room(1).map(|()| local))
+        {
+            Ok(local) => state.push_send(work, flags, local, Some(request)),
+            Err(error) => return Err(Rejected { error, request: Box::new(request) }),
         }
-        let signalled = (ring.tail.wrapping_add(1)).is_multiple_of(REPORT_EVERY.0)
-            || request.buffer.len() >= REPORT_EVERY.1;
-        ring.ring.write(ring.tail, Descriptor { signalled, ..describe(&request) });
-        ring.requests.push_back(request);
-        ring.tail = ring.tail.wrapping_add(1);
         Ok(())
+    }
+
+    /// Adds a SEND or a WRITE of at most 128 bytes to the batch. The data is copied, so it needs no
+    /// buffer, and gets no completion: if it fails, [`Connection::failure`] says so.
+    pub fn push_inline(&mut self, work: Work, data: &[u8], flags: Flags) -> Result<()> {
+        if !matches!(work, Work::Send | Work::SendTo(_) | Work::Write(_)) {
+            return Err(Error::Invalid("only a SEND or a WRITE can be inline"));
+        }
+        // Nothing else would notice that earlier ones are over.
+        self.queue.read_all();
+        let state = &mut *self.requests.borrow_mut();
+        let local = state.admit(work, flags, data.len()).and_then(|()| state.sends.inline(data))?;
+        self.queue.take_room(1).map(|()| state.push_send(work, flags, local, None))
     }
 
     /// Starts the requests that have been pushed.
     pub fn submit(&mut self) {
-        let (device, state) = (&self.queue.space.device, &mut *self.requests.borrow_mut());
-        let sends = &mut state.sends;
-        if state.closing {
-            return;
+        let state = &mut *self.requests.borrow_mut();
+        let Some(receives) = state.receives.as_ref().filter(|_| !state.closing) else { return };
+        receives.submit();
+        if std::mem::take(&mut state.owes_report) {
+            let (ring, last) = (&state.sends.ring, state.sends.tail.wrapping_sub(1).into());
+            ring.write(last, Descriptor { signalled: true, ..ring.read(last) });
         }
-        if sends.announced != sends.tail {
-            let last = sends.tail.wrapping_sub(1);
-            sends.ring.write(last, Descriptor { signalled: true, ..sends.ring.read(last) });
-        }
-        state.receives.announce(device, HostRegister::ReceiveDoorbell, state.receive_ring);
-        sends.announce(device, HostRegister::SendDoorbell, state.index);
+        state.sends.announce(HostRegister::SendDoorbell, state.index);
     }
-}
-
-fn describe(request: &Request) -> Descriptor {
-    let buffer = request.buffer.lend();
-    let (operation, remote) = match request.work {
-        Work::Send | Work::Receive => return Descriptor { operation: Operation::Send, ..buffer },
-        Work::Write(remote) => (Operation::Write, remote),
-        Work::Read(remote) => (Operation::Read, remote),
-    };
-    Descriptor { operation, rkey: remote.key, remote_address: remote.address, ..buffer }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.queue.close(&self.requests);
+        self.close();
+        self.device().mail.borrow_mut().dials.remove(&self.endpoint.qpn);
     }
 }

@@ -1,6 +1,7 @@
 //! Registers and commands: the part of a card that all its objects share.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use tidewire_spec::LAYOUT_HASH;
@@ -8,6 +9,7 @@ use tidewire_spec::commands::{ARGUMENTS_AT, Command, REPLY_AT, Refusal, Reply};
 use tidewire_spec::record::Record;
 use tidewire_spec::registers::{HOST_MAILBOX, Health, HostRegister, ID, Interrupts, Sizes};
 
+use crate::events::Mail;
 use crate::{Error, Platform, Result};
 
 /// Longer than the firmware tries ARP.
@@ -15,9 +17,11 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(5);
 /// The driver puts all its objects in this protection domain.
 pub const DOMAIN: u16 = 1;
 
-pub struct Device {
+pub(crate) struct Device {
     pub platform: Box<dyn Platform>,
     pub sizes: Sizes,
+    pub ip: Cell<Ipv4Addr>,
+    pub(crate) mail: RefCell<Mail>,
     /// The interrupts that are enabled.
     enabled: Cell<Option<Interrupts>>,
     /// After one command has been lost, no reply can be trusted.
@@ -32,6 +36,8 @@ impl Device {
             (ID, LAYOUT_HASH) => Ok(Device {
                 platform,
                 sizes: Sizes::from_words(&[sizes]),
+                ip: Cell::new(Ipv4Addr::UNSPECIFIED),
+                mail: RefCell::default(),
                 enabled: Cell::new(None),
                 lost: Cell::new(false),
             }),

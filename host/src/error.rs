@@ -3,6 +3,8 @@
 use std::io;
 use std::net::Ipv4Addr;
 
+use tidewire_spec::commands::Refusal;
+
 use crate::Failure;
 
 /// The result of a driver call.
@@ -41,6 +43,29 @@ pub enum Error {
     /// This peer is in another subnet.
     #[error("there is no route to {0}; give the card a gateway")]
     NoRoute(Ipv4Addr),
+    /// The card has no IP address.
+    #[error("the card has no address: DHCP has not answered")]
+    NoAddress,
+    /// Something listens on this port already.
+    #[error("port {0} is in use")]
+    PortInUse(u16),
+    /// Private data may have at most so many bytes here.
+    #[error("this private data is at most {0} bytes")]
+    PrivateDataTooLong(usize),
+    /// The peer has refused the connection.
+    #[error("the peer has rejected the connection: {}", rejection(*reason))]
+    Rejected {
+        /// The standard code (InfiniBand 12.6.7.2).
+        reason: u16,
+        /// What the peer has sent along, and then zeros: 148 bytes.
+        private_data: Vec<u8>,
+    },
+    /// This peer's connection manager does not answer, or has withdrawn its request.
+    #[error("the connection manager at {0} does not answer")]
+    Unanswered(Ipv4Addr),
+    /// The time to wait is over.
+    #[error("timed out")]
+    TimedOut,
     /// The platform could not allocate DMA memory.
     #[error("no DMA memory: {0}")]
     Memory(#[from] io::Error),
@@ -53,4 +78,27 @@ pub enum Error {
     /// The connection has ended like this.
     #[error("the connection has failed: {0}")]
     Failed(Failure),
+}
+
+fn rejection(reason: u16) -> String {
+    match reason {
+        8 => "nothing listens on that port".into(),
+        26 => "it cannot use this MTU".into(),
+        28 => "its application said no".into(),
+        _ => format!("reason {reason}"),
+    }
+}
+
+impl Error {
+    /// Explains the refusal of a command that leads to `peer`, and needs one of the card's `things`.
+    pub(crate) fn on_the_way(refusal: Refusal, peer: Ipv4Addr, things: &'static str) -> Error {
+        match refusal {
+            Refusal::Unreachable => Error::Unreachable(peer),
+            Refusal::Lapsed => Error::Unanswered(peer),
+            Refusal::NoRoute => Error::NoRoute(peer),
+            Refusal::NoAddress => Error::NoAddress,
+            Refusal::Exhausted => Error::Exhausted(things),
+            _ => Error::Invalid("the connection has been closed"),
+        }
+    }
 }

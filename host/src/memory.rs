@@ -8,46 +8,127 @@ use std::sync::atomic::{Ordering, fence};
 
 use tidewire_spec::commands::Command;
 use tidewire_spec::record::Record;
-use tidewire_spec::rings::{Descriptor, MAX_MESSAGE_BYTES};
+use tidewire_spec::rings::{MAX_MESSAGE_BYTES, Piece};
 use tidewire_spec::tables::RegionRow;
 
 use crate::device::{DOMAIN, Device};
-use crate::{DmaMemory, Error, Result};
+use crate::{DmaMemory, Error, Pages, Result};
 
-/// Where exposed memory starts on the wire, which so learns nothing of the host's addresses.
-const WIRE_ADDRESS: u64 = 1 << 44;
-
-/// DMA memory with a row in the card's table. It is freed only once the card has let go of it.
-pub(crate) struct Region {
-    device: Rc<Device>,
-    memory: Option<Box<dyn DmaMemory>>,
-    pub key: u32,
+/// DMA memory, and the table of its pages if they are scattered.
+struct Mapping {
+    memory: Box<dyn DmaMemory>,
+    _table: Option<Box<dyn DmaMemory>>,
+    /// Its place and length.
+    row: RegionRow,
 }
 
-impl Region {
-    /// `row` gives the rights and the start.
-    pub fn new(device: &Rc<Device>, bytes: usize, row: RegionRow) -> Result<Self> {
-        let memory = device.platform.allocate(bytes.max(1))?;
+impl Mapping {
+    fn new(device: &Device, bytes: usize, contiguous: bool) -> Result<Self> {
+        let platform = &device.platform;
+        let memory = if contiguous {
+            platform.allocate(bytes.max(1))
+        } else {
+            platform.allocate_pages(bytes.max(1))
+        }?;
         assert!(memory.bytes().len() >= bytes, "the platform allocated too little");
         memory.hand_to_card(0..bytes);
         let row = RegionRow {
             domain: DOMAIN,
             length: bytes as u64,
             bus_address: memory.bus_address(),
+            ..Default::default()
+        };
+        let Some(Pages { log2_size, first_offset, addresses }) = memory.pages() else {
+            return Ok(Mapping { memory, _table: None, row });
+        };
+        let entries: Vec<u8> = addresses.iter().flat_map(|address| address.to_le_bytes()).collect();
+        let table = platform.allocate(entries.len())?;
+        assert!(table.bytes().len() >= entries.len(), "the platform allocated too little");
+        // SAFETY: the table is new, and large enough.
+        unsafe {
+            table
+                .bytes()
+                .cast::<u8>()
+                .as_ptr()
+                .copy_from_nonoverlapping(entries.as_ptr(), entries.len())
+        };
+        table.hand_to_card(0..entries.len());
+        let row = RegionRow {
+            paged: true,
+            log2_page: log2_size,
+            first_offset,
+            bus_address: table.bus_address(),
             ..row
         };
-        let key = device.create(Command::CreateRegion, row, "regions")?.object;
-        Ok(Region { device: device.clone(), memory: Some(memory), key })
+        Ok(Mapping { memory, _table: Some(table), row })
+    }
+}
+
+/// DMA memory with a row in the card's table. It is freed only once the card has let go of it.
+pub(crate) struct Region {
+    device: Rc<Device>,
+    mapping: Rc<Mapping>,
+    pub key: u32,
+}
+
+impl Region {
+    /// `rights` gives the rights and the start.
+    pub fn new(device: &Rc<Device>, bytes: usize, rights: RegionRow) -> Result<Self> {
+        Region::register(device, Rc::new(Mapping::new(device, bytes, rights.rings)?), rights)
+    }
+
+    /// The same memory in another row. It must not be one that holds buffers.
+    pub fn again(&self, rights: RegionRow) -> Result<Self> {
+        Region::register(&self.device, self.mapping.clone(), rights)
+    }
+
+    fn register(device: &Rc<Device>, mapping: Rc<Mapping>, rights: RegionRow) -> Result<Self> {
+        let RegionRow { domain, length, bus_address, paged, log2_page, first_offset, .. } =
+            mapping.row;
+        let row =
+            RegionRow { domain, length, bus_address, paged, log2_page, first_offset, ..rights };
+        Ok(Region {
+            key: device.create(Command::CreateRegion, row, "regions")?.object,
+            device: device.clone(),
+            mapping,
+        })
+    }
+
+    /// Its place and length.
+    pub fn row(&self) -> &RegionRow {
+        &self.mapping.row
     }
 
     fn memory(&self) -> &dyn DmaMemory {
-        self.memory.as_deref().expect("it is taken only in `drop`")
+        &*self.mapping.memory
     }
 
     fn pointer(&self, range: Range<usize>) -> *mut u8 {
-        let bytes = self.memory().bytes();
-        assert!(range.start <= range.end && range.end <= bytes.len());
-        bytes.cast::<u8>().as_ptr().wrapping_add(range.start)
+        let length = self.mapping.row.length;
+        assert!(
+            range.start <= range.end && range.end as u64 <= length,
+            "bytes {range:?} do not fit in {length}"
+        );
+        self.memory().bytes().cast::<u8>().as_ptr().wrapping_add(range.start)
+    }
+
+    /// Copies out of memory that holds no buffers.
+    pub fn copy_out(&self, offset: usize, into: &mut [u8]) {
+        let range = offset..offset.wrapping_add(into.len());
+        let from = self.pointer(range.clone());
+        self.memory().hand_back(range);
+        fence(Ordering::Acquire);
+        // SAFETY: it is in bounds, and nothing borrows it. DMA at the same time can only mix old bytes with new.
+        unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
+    }
+
+    /// Copies into memory that holds no buffers.
+    pub fn copy_in(&self, offset: usize, from: &[u8]) {
+        let range = offset..offset.wrapping_add(from.len());
+        // SAFETY: as in `copy_out`.
+        unsafe { self.pointer(range.clone()).copy_from_nonoverlapping(from.as_ptr(), from.len()) };
+        self.memory().hand_to_card(range);
+        fence(Ordering::Release);
     }
 
     /// Writes a record at `offset`, which is a multiple of four, for the card to read.
@@ -77,7 +158,7 @@ impl Region {
 impl Drop for Region {
     fn drop(&mut self) {
         if !self.device.destroy(Command::DestroyRegion, self.key) {
-            std::mem::forget(self.memory.take());
+            std::mem::forget(self.mapping.clone());
         }
     }
 }
@@ -136,14 +217,9 @@ impl Buffer {
     }
 
     /// Describes it to the card. The caller must keep it from its user until [`Buffer::take_back`].
-    pub(crate) fn lend(&self) -> Descriptor {
+    pub(crate) fn lend(&self) -> Piece {
         self.region.memory().hand_to_card(self.range());
-        Descriptor {
-            length: self.length as u32,
-            local_address: self.offset as u64,
-            lkey: self.region.key,
-            ..Default::default()
-        }
+        Piece { length: self.length as u32, address: self.offset as u64, lkey: self.region.key }
     }
 
     pub(crate) fn take_back(&self) {
@@ -171,79 +247,5 @@ impl DerefMut for Buffer {
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "Buffer({} of {} bytes)", self.length, self.capacity)
-    }
-}
-
-/// What peers may do with exposed memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rights {
-    /// READ it.
-    Read,
-    /// WRITE to it.
-    Write,
-    /// Both.
-    ReadWrite,
-}
-
-/// Where a WRITE or a READ goes in a peer's memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RemoteBuffer {
-    /// The first byte's address.
-    pub address: u64,
-    /// The region's remote key.
-    pub key: u32,
-}
-
-/// Memory that a peer may change at any time, which is why it is copied and never borrowed.
-pub struct Exposed {
-    region: Region,
-    length: usize,
-}
-
-impl Exposed {
-    pub(crate) fn allocate(device: &Rc<Device>, length: usize, rights: Rights) -> Result<Self> {
-        let (remote_read, remote_write) = (rights != Rights::Write, rights != Rights::Read);
-        let row =
-            RegionRow { remote_read, remote_write, start: WIRE_ADDRESS, ..Default::default() };
-        Ok(Exposed { region: Region::new(device, length, row)?, length })
-    }
-
-    /// What a peer needs to reach it from byte `offset` on.
-    pub fn remote(&self, offset: usize) -> RemoteBuffer {
-        RemoteBuffer { address: WIRE_ADDRESS.wrapping_add(offset as u64), key: self.region.key }
-    }
-
-    fn range(&self, offset: usize, length: usize) -> Range<usize> {
-        let end = offset.checked_add(length).filter(|&end| end <= self.length);
-        offset
-            ..end.unwrap_or_else(|| {
-                panic!("{length} bytes at {offset} do not fit in {}", self.length)
-            })
-    }
-
-    /// Copies out of it.
-    ///
-    /// # Panics
-    /// If the bytes from `offset` on are too few.
-    pub fn read(&self, offset: usize, into: &mut [u8]) {
-        let range = self.range(offset, into.len());
-        self.region.memory().hand_back(range.clone());
-        fence(Ordering::Acquire);
-        // SAFETY: it is in bounds, and nothing borrows it. DMA at the same time can only mix old bytes with new.
-        unsafe { self.region.pointer(range).copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
-    }
-
-    /// Copies into it.
-    ///
-    /// # Panics
-    /// If the bytes from `offset` on are too few.
-    pub fn write(&mut self, offset: usize, from: &[u8]) {
-        let range = self.range(offset, from.len());
-        // SAFETY: as in `read`.
-        unsafe {
-            self.region.pointer(range.clone()).copy_from_nonoverlapping(from.as_ptr(), from.len())
-        };
-        self.region.memory().hand_to_card(range);
-        fence(Ordering::Release);
     }
 }

@@ -34,10 +34,14 @@ pub struct Options {
     pub rnr_retries: Option<u8>,
     /// The least time that the peer is asked to wait when this end has no receive buffer.
     pub rnr_delay: Duration,
-    /// The most READs outstanding: from 1 to 31, and no more than the peer accepts.
+    /// The most READs and atomics outstanding: from 1 to 16, and no more than the peer accepts.
     pub max_reads: u8,
-    /// The IPv4 type of service.
-    pub tos: u8,
+    /// The differentiated services code point: up to 63.
+    pub dscp: u8,
+    /// Switches may mark its packets when they are congested, rather than drop them.
+    pub ecn: bool,
+    /// The priority in a VLAN tag: up to 7.
+    pub priority: u8,
 }
 
 impl Default for Options {
@@ -49,13 +53,20 @@ impl Default for Options {
             rnr_retries: None,
             rnr_delay: Duration::from_micros(640),
             max_reads: 16,
-            tos: 0,
+            dscp: 0,
+            ecn: true,
+            priority: 0,
         }
     }
 }
 
 impl Options {
-    pub(crate) fn command(&self, sizes: Sizes, own: Endpoint, peer: Endpoint) -> Result<Connect> {
+    pub(crate) fn command(
+        &self,
+        sizes: Sizes,
+        own: Endpoint,
+        (peer, service): (Endpoint, u32),
+    ) -> Result<Connect> {
         let require = |holds: bool, rule| holds.then_some(()).ok_or(Error::Invalid(rule));
         require(
             (peer.qpn | peer.psn) >> PSN_BITS == 0,
@@ -65,7 +76,11 @@ impl Options {
             self.retries <= 7 && self.rnr_retries.is_none_or(|n| n < RETRY_FOR_EVER),
             "retries go up to 7, and RNR retries up to 6",
         )?;
-        require((1..32).contains(&self.max_reads), "max_reads goes from 1 to 31")?;
+        require((1..=16).contains(&self.max_reads), "max_reads goes from 1 to 16")?;
+        require(
+            self.dscp < 64 && self.priority < 8,
+            "a DSCP goes up to 63, and a priority up to 7",
+        )?;
         let at_least = |wanted: Duration, microseconds: u32| {
             u128::from(microseconds) * 1000 >= wanted.as_nanos()
         };
@@ -81,7 +96,10 @@ impl Options {
             mtu: self.mtu,
             remote_write: true,
             remote_read: true,
-            tos: self.tos,
+            remote_atomic: true,
+            tos: self.dscp << 2 | u8::from(self.ecn) << 1,
+            priority: self.priority,
+            service,
             ttl: 64,
             timeout: timeout.ok_or(Error::Invalid("an ack timeout is at most 22 minutes"))?,
             retries: self.retries,

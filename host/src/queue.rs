@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
-use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,9 +10,12 @@ use tidewire_spec::commands::Command;
 use tidewire_spec::registers::{HostRegister, Interrupts};
 use tidewire_spec::rings::{self, Doorbell};
 
-use crate::connection::Requests;
+use crate::connection::{OWN_COMPLETIONS, Requests};
+use crate::receives::Receives;
 use crate::ring::{Ring, RingSpace};
-use crate::{Completion, Connection, Depth, Error, Result, Status};
+use crate::{
+    Completion, Connection, Depth, Error, Failure, Mtu, Result, SharedReceives, State, Status,
+};
 
 /// The card hears how far the ring has been read once in so many completions.
 const DOORBELL_INTERVAL: u16 = 32;
@@ -23,10 +25,9 @@ pub struct CompletionQueue(Rc<Queue>);
 
 pub(crate) struct Queue {
     pub space: Rc<RingSpace>,
-    pub ip: Ipv4Addr,
     pub number: u16,
-    /// What is left of its capacity. A request takes one until it is polled, and so does a connection.
-    pub room: Cell<usize>,
+    /// What is left of its capacity. A request takes one until it is polled, and a connection two.
+    room: Cell<usize>,
     /// By index, the connections that the card still has.
     pub connections: RefCell<Vec<Option<Rc<RefCell<Requests>>>>>,
     ring: Ring<rings::Completion>,
@@ -35,7 +36,7 @@ pub(crate) struct Queue {
 }
 
 impl CompletionQueue {
-    pub(crate) fn new(space: &Rc<RingSpace>, ip: Ipv4Addr, capacity: usize) -> Result<Self> {
+    pub(crate) fn new(space: &Rc<RingSpace>, capacity: usize) -> Result<Self> {
         let ring = Ring::new(space, capacity.saturating_add(DOORBELL_INTERVAL.into()))?;
         let number = space
             .device
@@ -43,7 +44,6 @@ impl CompletionQueue {
             .object as u16;
         Ok(CompletionQueue(Rc::new(Queue {
             space: space.clone(),
-            ip,
             number,
             room: Cell::new(capacity),
             connections: RefCell::new(vec![None; 1 << space.device.sizes.connections]),
@@ -55,7 +55,34 @@ impl CompletionQueue {
 
     /// A connection whose requests end here. It has no peer yet, but can take receive buffers.
     pub fn connection(&self, depth: Depth) -> Result<Connection> {
-        Connection::new(&self.0, depth)
+        Connection::new(&self.0, depth.send, Receives::new(&self.0, depth.receive)?, None)
+    }
+
+    /// A queue pair that sends datagrams of up to `mtu`, and takes those that bring its `qkey`.
+    pub fn datagrams(&self, depth: Depth, mtu: Mtu, qkey: u32) -> Result<Connection> {
+        Connection::new(
+            &self.0,
+            depth.send,
+            Receives::new(&self.0, depth.receive)?,
+            Some((mtu, qkey)),
+        )
+    }
+
+    /// Room for `depth` receive requests that several of this queue's connections can share.
+    pub fn shared_receives(&self, depth: usize) -> Result<SharedReceives> {
+        Receives::new(&self.0, depth).map(SharedReceives)
+    }
+
+    /// A connection that holds `send_depth` requests of its own, and takes its buffers from `shared`.
+    pub fn connection_sharing(
+        &self,
+        send_depth: usize,
+        shared: &SharedReceives,
+    ) -> Result<Connection> {
+        if !Rc::ptr_eq(shared.queue(), &self.0) {
+            return Err(Error::Invalid("the shared receives belong to another completion queue"));
+        }
+        Connection::new(&self.0, send_depth, shared.0.clone(), None)
     }
 
     /// The next completion, if there is one. Each connection's sends end in order, as do its receives.
@@ -63,7 +90,7 @@ impl CompletionQueue {
         let queue = &self.0;
         while queue.finished.borrow().is_empty() && queue.read_one() {}
         let completion = queue.finished.borrow_mut().pop_front()?;
-        queue.room.update(|room| room + 1);
+        queue.give_room(1);
         Some(completion)
     }
 
@@ -72,40 +99,79 @@ impl CompletionQueue {
         let completion = Interrupts { completion: true, ..Default::default() };
         let poll_or_arm = || {
             let found = self.poll();
-            self.0.ring_doorbell(found.is_none());
+            self.0.ring_doorbell(Doorbell { arm: found.is_none(), ..Default::default() });
             found
         };
         self.poll().or_else(|| self.0.space.device.wait_for(completion, timeout, poll_or_arm))
     }
+
+    /// Sleeps until a solicited message arrives or a request fails, or for at most `timeout`. Returns
+    /// whether the queue holds such a completion. Others come without an interrupt.
+    pub fn wait_solicited(&self, timeout: Duration) -> bool {
+        let urgent = |done: &Completion| {
+            done.result.is_err() || done.received.is_some_and(|message| message.solicited)
+        };
+        let device = &self.0.space.device;
+        let look = || {
+            self.0.ring_doorbell(Doorbell {
+                arm: true,
+                solicited_only: true,
+                ..Default::default()
+            });
+            // What came too early for that must be in memory before it is looked for.
+            device.destroy(Command::Fence, 0);
+            self.0.read_all();
+            self.0.finished.borrow().iter().any(urgent).then_some(())
+        };
+        device
+            .wait_for(Interrupts { completion: true, ..Default::default() }, timeout, look)
+            .is_some()
+    }
 }
 
 impl Queue {
-    fn ring_doorbell(&self, arm: bool) {
+    fn ring_doorbell(&self, arming: Doorbell) {
         self.space.device.write(
             HostRegister::CompletionDoorbell,
-            Doorbell { index: self.head.get(), ring: self.number, arm },
+            Doorbell { index: self.head.get(), ring: self.number, ..arming },
         );
     }
 
-    pub fn take_room(&self) -> Result<()> {
-        self.room.get().checked_sub(1).map(|room| self.room.set(room)).ok_or(Error::Full)
+    pub fn take_room(&self, count: usize) -> Result<()> {
+        self.room.get().checked_sub(count).map(|room| self.room.set(room)).ok_or(Error::Full)
+    }
+
+    pub fn give_room(&self, count: usize) {
+        self.room.update(|room| room + count);
+    }
+
+    /// Adds completions for the user to poll.
+    pub fn deliver(&self, completions: impl IntoIterator<Item = Completion>) {
+        self.finished.borrow_mut().extend(completions);
+    }
+
+    /// The same for sends, of which the inline ones have none.
+    pub fn retire(&self, completions: impl Iterator<Item = Option<Completion>>) {
+        self.deliver(
+            completions.inspect(|completion| self.give_room(completion.is_none().into())).flatten(),
+        );
     }
 
     /// Reads one of the card's completions, if there is one.
     fn read_one(&self) -> bool {
         let head = self.head.get();
         // The phase is written last, so the rest is whole only in a read that comes after seeing it.
-        if self.ring.read(head).phase != (usize::from(head) & self.ring.slots == 0) {
+        if self.ring.read(head.into()).phase != (usize::from(head) & self.ring.slots == 0) {
             return false;
         }
-        let entry = self.ring.read(head);
+        let entry = self.ring.read(head.into());
         self.head.set(head.wrapping_add(1));
         if self.head.get().is_multiple_of(DOORBELL_INTERVAL) {
-            self.ring_doorbell(false);
+            self.ring_doorbell(Doorbell::default());
         }
         let owner = self.connections.borrow().get(usize::from(entry.connection)).cloned().flatten();
         if let Some(requests) = owner {
-            requests.borrow_mut().complete(entry, &mut self.finished.borrow_mut());
+            requests.borrow_mut().complete(entry, self);
             if entry.status != Status::Ok {
                 self.close(&requests);
             }
@@ -120,18 +186,20 @@ impl Queue {
 
     /// Takes a connection off the card, and then ends all its requests.
     pub fn close(&self, requests: &Rc<RefCell<Requests>>) {
-        if !requests.borrow_mut().begin_closing() {
+        if std::mem::replace(&mut requests.borrow_mut().closing, true) {
             return;
         }
-        let (index, released) =
-            (requests.borrow().index, requests.borrow().release(&self.space.device));
+        let (index, qpn) = (requests.borrow().index, requests.borrow().qpn);
+        let released = self.space.device.destroy(Command::DestroyConnection, qpn);
         self.read_all();
         self.connections.borrow_mut()[usize::from(index)] = None;
-        self.room.update(|room| room + 1);
+        self.give_room(OWN_COMPLETIONS);
         if released {
-            requests.borrow_mut().flush(&mut self.finished.borrow_mut());
+            let receives = requests.borrow_mut().flush(self);
+            drop(receives);
         } else {
             // The card may still be writing to the buffers, so they must never be used or freed.
+            requests.borrow_mut().state = State::Ended(Failure(Status::Closed));
             _ = ManuallyDrop::new(requests.clone());
         }
     }

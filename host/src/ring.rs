@@ -20,7 +20,7 @@ const FEWEST_SLOTS: usize = 8;
 type Place = (Rc<Region>, usize);
 
 /// The free places for rings, by size. Each is aligned to its size.
-pub struct RingSpace {
+pub(crate) struct RingSpace {
     pub device: Rc<Device>,
     free: RefCell<BTreeMap<usize, Vec<Place>>>,
 }
@@ -56,7 +56,7 @@ impl RingSpace {
 }
 
 /// A ring of records. The card must have forgotten it before it is dropped.
-pub struct Ring<R: Record> {
+pub(crate) struct Ring<R: Record> {
     space: Rc<RingSpace>,
     place: Place,
     pub slots: usize,
@@ -69,14 +69,18 @@ impl<R: Record + Default> Ring<R> {
         if slots > 1 << MAX_RING_LOG2 {
             return Err(Error::Invalid("a ring holds at most 32,768 entries"));
         }
-        let slots = slots.max(FEWEST_SLOTS).next_power_of_two();
+        Ring::with_slots(space, slots.max(FEWEST_SLOTS).next_power_of_two())
+    }
+
+    /// A zeroed array of `slots`, a power of two, of any size.
+    pub fn with_slots(space: &Rc<RingSpace>, slots: usize) -> Result<Self> {
         let ring = Ring {
             space: space.clone(),
             place: space.take(slots * R::BYTES)?,
             slots,
             records: PhantomData,
         };
-        (0..slots).for_each(|index| ring.write(index as u16, R::default()));
+        (0..slots).for_each(|index| ring.write(index, R::default()));
         Ok(ring)
     }
 
@@ -92,15 +96,20 @@ impl<R: Record + Default> Ring<R> {
         }
     }
 
-    fn offset(&self, index: u16) -> usize {
-        self.place.1 + (usize::from(index) & (self.slots - 1)) * R::BYTES
+    fn offset(&self, index: usize) -> usize {
+        self.place.1 + (index & (self.slots - 1)) * R::BYTES
     }
 
-    pub fn write(&self, index: u16, record: R) {
+    /// The key and address of a slot.
+    pub fn place(&self, index: usize) -> (u32, u64) {
+        (self.place.0.key, self.offset(index) as u64)
+    }
+
+    pub fn write(&self, index: usize, record: R) {
         self.place.0.write_record(self.offset(index), record);
     }
 
-    pub fn read(&self, index: u16) -> R {
+    pub fn read(&self, index: usize) -> R {
         self.place.0.read_record(self.offset(index))
     }
 }

@@ -1,29 +1,46 @@
-//! A cable made of UNIX datagram sockets, on which a datagram is a frame without its FCS.
+//! A cable to the world outside the simulation. Each datagram on it is a frame without its FCS.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tun_tap::{Iface, Mode};
 
 /// More frames than this for a peer that does not read are lost, as in a switch.
 const QUEUE_FRAMES: usize = 4096;
 /// How long to sleep while the peer's socket is full.
 const RETRY: Duration = Duration::from_millis(1);
 
-pub struct SocketCable {
-    socket: UnixDatagram,
-    own: PathBuf,
-    peer: PathBuf,
-    /// The peer's socket holds only a few frames.
+enum End {
+    Socket { socket: UnixDatagram, own: PathBuf, peer: PathBuf },
+    Tap(Iface),
+}
+
+pub struct OuterCable {
+    end: End,
+    /// A peer's socket holds only a few frames.
     waiting: VecDeque<Vec<u8>>,
 }
 
-impl SocketCable {
-    pub fn new(own: &Path, peer: &Path) -> io::Result<Self> {
+impl OuterCable {
+    pub fn socket(own: &Path, peer: &Path) -> io::Result<Self> {
         let socket = UnixDatagram::bind(own)?;
         socket.set_nonblocking(true)?;
-        Ok(SocketCable { socket, own: own.into(), peer: peer.into(), waiting: VecDeque::new() })
+        Ok(OuterCable {
+            end: End::Socket { socket, own: own.into(), peer: peer.into() },
+            waiting: VecDeque::new(),
+        })
+    }
+
+    pub fn tap(name: &str) -> io::Result<Self> {
+        Ok(OuterCable {
+            end: End::Tap(Iface::without_packet_info(name, Mode::Tap)?),
+            waiting: VecDeque::new(),
+        })
     }
 
     pub fn send(&mut self, frame: Vec<u8>) {
@@ -35,36 +52,55 @@ impl SocketCable {
 
     /// Any error but a full socket means that nobody is plugged in, and loses the frame.
     fn flush(&mut self) {
-        let is_full = |sent: io::Result<usize>| {
-            sent.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+        let send = |frame: &[u8]| match &self.end {
+            End::Socket { socket, peer, .. } => socket.send_to(frame, peer),
+            End::Tap(tap) => tap.send(frame),
         };
         while self
             .waiting
-            .pop_front_if(|frame| !is_full(self.socket.send_to(frame, &self.peer)))
+            .pop_front_if(|frame| {
+                !send(frame).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+            })
             .is_some()
         {}
+    }
+
+    #[allow(unsafe_code, reason = "the TAP crate lends only a raw descriptor")]
+    fn is_readable(&self, patience: Duration) -> bool {
+        let raw = match &self.end {
+            End::Socket { socket, .. } => socket.as_raw_fd(),
+            End::Tap(tap) => tap.as_raw_fd(),
+        };
+        // SAFETY: `self` keeps it open.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(raw) };
+        poll(
+            &mut [PollFd::new(&descriptor, PollFlags::IN)],
+            Timespec::try_from(patience).ok().as_ref(),
+        ) == Ok(1)
     }
 
     /// The next frame, if one comes within `patience`, and how long that took.
     pub fn receive(&mut self, patience: Duration) -> (Option<Vec<u8>>, Duration) {
         self.flush();
-        let patience = if self.waiting.is_empty() { patience } else { patience.min(RETRY) };
-        let (mut frame, start) = ([0; 1 << 14], Instant::now());
-        let received = (|| {
-            if patience.is_zero() {
-                return self.socket.recv(&mut frame);
-            }
-            self.socket.set_read_timeout(Some(patience))?;
-            self.socket.set_nonblocking(false)?;
-            let received = self.socket.recv(&mut frame);
-            self.socket.set_nonblocking(true).and(received)
-        })();
-        (received.ok().map(|length| frame[..length].to_vec()), start.elapsed().min(patience))
+        let (patience, start) =
+            (if self.waiting.is_empty() { patience } else { patience.min(RETRY) }, Instant::now());
+        let frame = self.is_readable(patience).then(|| {
+            let mut frame = vec![0; 1 << 14];
+            let length = match &self.end {
+                End::Socket { socket, .. } => socket.recv(&mut frame),
+                End::Tap(tap) => tap.recv(&mut frame),
+            };
+            frame.truncate(length.ok()?);
+            Some(frame)
+        });
+        (frame.flatten(), start.elapsed().min(patience))
     }
 }
 
-impl Drop for SocketCable {
+impl Drop for OuterCable {
     fn drop(&mut self) {
-        _ = std::fs::remove_file(&self.own);
+        if let End::Socket { own, .. } = &self.end {
+            _ = std::fs::remove_file(own);
+        }
     }
 }

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use tidewire_spec::Profile;
 
+use crate::Switch;
+
 /// The chance, from 0 to 1, that each thing happens to a frame. Each direction has its own dice.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Faults {
@@ -25,6 +27,10 @@ pub enum Cable {
     /// Card 1.
     #[default]
     SecondCard,
+    /// A switch, with the other cards on it.
+    Switch(Switch),
+    /// The TAP device with this name, which is made if need be. Time passes as on a socket.
+    Tap(String),
     /// Nothing. [`Simulation::inject`](crate::Simulation::inject) can play the other end.
     Open,
     /// A UNIX datagram socket, on which a datagram is a frame without its FCS.
@@ -54,9 +60,11 @@ pub struct Config {
     pub memory_latency: u32,
     /// The chance, below 1, that each channel of memory stalls in a cycle.
     pub memory_stalls: f64,
+    /// Scatters buffers and exposed memory over pages of this size: a power of two from 4 KiB to 1 GiB.
+    pub page_bytes: Option<usize>,
     /// Records both directions, as sent and without FCS, in simulated nanoseconds.
     pub pcap: Option<PathBuf>,
-    /// Records card 0's waveforms here, and card 1's beside it with `.1` before the extension.
+    /// Records card 0's waveforms here, and the others' beside it with `.1` and so on before the extension.
     pub vcd: Option<PathBuf>,
 }
 
@@ -70,6 +78,7 @@ impl Default for Config {
             round_trip: Duration::ZERO,
             memory_latency: 4,
             memory_stalls: 0.0,
+            page_bytes: None,
             pcap: None,
             vcd: None,
         }
@@ -77,6 +86,15 @@ impl Default for Config {
 }
 
 impl Config {
+    /// How many cards there are.
+    pub fn cards(&self) -> usize {
+        match self.cable {
+            Cable::SecondCard => 2,
+            Cable::Switch(switch) => switch.cards,
+            _ => 1,
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         let Faults { loss, corrupt, duplicate, reorder } = self.faults;
         let chances =
@@ -85,6 +103,17 @@ impl Config {
             (
                 chances && (0.0..1.0).contains(&self.memory_stalls),
                 "a chance is a fraction from 0 to 1",
+            ),
+            (
+                self.page_bytes.is_none_or(|bytes| {
+                    bytes.is_power_of_two() && (12..=30).contains(&bytes.ilog2())
+                }),
+                "a page is a power of two from 4 KiB to 1 GiB",
+            ),
+            ((1..=64).contains(&self.cards()), "a switch takes at most 64 cards"),
+            (
+                !matches!(&self.cable, Cable::Tap(name) if name.is_empty() || name.len() > 15),
+                "a TAP device's name has from 1 to 15 bytes",
             ),
             (self.round_trip <= Duration::from_secs(10), "a round trip takes at most 10 s"),
             (self.memory_latency <= 100_000, "memory latency is at most 100,000 cycles"),

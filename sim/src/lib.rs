@@ -15,10 +15,12 @@ mod card;
 mod config;
 mod network;
 mod simulation;
+mod switch;
 pub mod workload;
 mod world;
 
 pub use config::{Cable, Config, Error, Faults};
 pub use network::Fate;
 pub use simulation::{SimulatedPlatform, Simulation};
+pub use switch::Switch;
 pub use tidewire_spec::Profile;

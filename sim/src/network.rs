@@ -30,12 +30,14 @@ pub struct Network {
     pub script: Option<Script>,
     profile: Profile,
     delay_ps: u64,
-    dice: [SmallRng; 2],
+    dice: Vec<SmallRng>,
+    /// The frame bytes that each end has sent.
+    pub sent_bytes: Vec<u64>,
     capture: Option<io::Result<PcapWriter<BufWriter<File>>>>,
 }
 
 impl Network {
-    pub fn new(config: &Config, seeds: [u64; 2]) -> Result<Self, Error> {
+    pub fn new(config: &Config, seeds: &mut SmallRng) -> Result<Self, Error> {
         let header = PcapHeader {
             ts_resolution: TsResolution::NanoSecond,
             endianness: Endianness::Little,
@@ -51,14 +53,17 @@ impl Network {
             script: None,
             profile: config.profile,
             delay_ps: config.round_trip.as_nanos() as u64 * 500,
-            dice: seeds.map(SmallRng::seed_from_u64),
+            dice: (0..config.cards().max(2))
+                .map(|_| SmallRng::seed_from_u64(seeds.random()))
+                .collect(),
+            sent_bytes: vec![0; config.cards().max(2)],
             capture: file.map(|file| {
                 PcapWriter::with_header(BufWriter::new(file), header).map_err(io::Error::other)
             }),
         })
     }
 
-    /// Takes a frame from end 0 or 1, and gives `arrive` each copy that reaches the other.
+    /// Takes a frame from one end, and gives `arrive` each copy that reaches the other.
     pub fn carry(&mut self, from: usize, mut frame: Frame, mut arrive: impl FnMut(Frame)) {
         if let Some(Ok(writer)) = &mut self.capture {
             let packet = PcapPacket::new(
@@ -73,6 +78,7 @@ impl Network {
                 }));
             }
         }
+        self.sent_bytes[from] += frame.bytes.len() as u64;
         let (dice, faults) = (&mut self.dice[from], self.faults);
         if self.script.as_mut().is_some_and(|script| script(from, &frame.bytes) == Fate::Drop)
             || dice.random_bool(faults.loss)

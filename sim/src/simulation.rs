@@ -9,13 +9,13 @@ use std::time::Duration;
 use tidewire_host::{Address, Card, DmaMemory, Log, Platform};
 
 use crate::card::Frame;
-use crate::world::World;
+use crate::world::{World, deliver};
 use crate::{Config, Error, Fate, Faults};
 
 /// The register writes that a host can post before it has to wait.
 const POSTED_WRITES: usize = 16;
 
-/// One or two cards. Time passes only while a driver waits or reads a register, or in a `run` call.
+/// Cards and their cables. Time passes only while a driver waits or reads a register, or in a `run` call.
 ///
 /// A call that runs it panics if a card breaks a rule of its ports, or reaches memory that is not mapped.
 #[derive(Clone)]
@@ -30,15 +30,10 @@ impl Simulation {
     /// The address that [`Simulation::open`] gives a card: 192.0.2.1 for card 0, and so on.
     pub fn address(card: usize) -> Address {
         let host = card as u8 + 1;
-        Address {
-            mac: [2, 0, 0, 0, 0, host],
-            ip: Ipv4Addr::new(192, 0, 2, host),
-            prefix: 24,
-            gateway: None,
-        }
+        Address::fixed([2, 0, 0, 0, 0, host], Ipv4Addr::new(192, 0, 2, host), 24)
     }
 
-    /// What [`Card::open`] needs to drive card 0 or 1.
+    /// What [`Card::open`] needs to drive a card.
     ///
     /// # Panics
     /// If there is no such card.
@@ -47,7 +42,7 @@ impl Simulation {
         SimulatedPlatform { world: self.0.clone(), card }
     }
 
-    /// Opens card 0 or 1 with its usual address, and waits for its link.
+    /// Opens a card with its usual address, and waits for its link.
     pub fn open(&self, card: usize) -> Result<Card, Error> {
         let card = Card::open(self.platform(card), Self::address(card))?;
         card.wait_for_link(Duration::from_secs(1))?;
@@ -97,11 +92,33 @@ impl Simulation {
         self.0.borrow_mut().network.script = Some(Box::new(script));
     }
 
-    /// Sends a frame, without its FCS, to card 0 or 1, as if from the other end.
+    /// Sends a frame, without its FCS, to a card, as if from the other end.
     pub fn inject(&self, to: usize, frame: &[u8]) {
         let mut world = self.0.borrow_mut();
         let frame = Frame { bytes: frame.into(), start_ps: world.now_ps, bad_fcs: false };
-        world.send(1 - to, frame);
+        match world.switch {
+            Some(_) => deliver(&mut world.cards, to, frame),
+            None => world.send(1 - to, frame),
+        }
+    }
+
+    /// Changes one card's [`Config::memory_stalls`].
+    ///
+    /// # Panics
+    /// If `chance` is not from 0 to below 1.
+    pub fn stall_memory(&self, card: usize, chance: f64) {
+        assert!((0.0..1.0).contains(&chance), "a chance is a fraction from 0 to 1");
+        self.0.borrow_mut().cards[card].memory.stalls = chance;
+    }
+
+    /// Pulls a card's cable out, or puts it back.
+    pub fn plug(&self, card: usize, plugged: bool) {
+        self.0.borrow_mut().cards[card].plug(plugged);
+    }
+
+    /// The frames that the switch has dropped for want of room.
+    pub fn switch_drops(&self) -> u64 {
+        self.0.borrow().switch.as_ref().map_or(0, |switch| switch.dropped)
     }
 
     /// Makes memory reply with an error when `card` reads or writes a beat that holds any of `bytes`.
@@ -149,7 +166,12 @@ impl Platform for SimulatedPlatform {
     }
 
     fn allocate(&self, bytes: usize) -> io::Result<Box<dyn DmaMemory>> {
-        self.world.borrow().cards[self.card].memory.pages.allocate(bytes)
+        self.world.borrow().cards[self.card].memory.pages.allocate(bytes, None)
+    }
+
+    fn allocate_pages(&self, bytes: usize) -> io::Result<Box<dyn DmaMemory>> {
+        let world = self.world.borrow();
+        world.cards[self.card].memory.pages.allocate(bytes, world.config.page_bytes)
     }
 
     fn wait(&self, timeout: Duration) {

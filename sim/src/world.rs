@@ -5,9 +5,10 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::cable::SocketCable;
+use crate::cable::OuterCable;
 use crate::card::{Frame, PS_PER_US, SimulatedCard};
 use crate::network::Network;
+use crate::switch::Fabric;
 use crate::{Cable, Config, Error};
 
 /// While the card is busy, a socket is read once in so many cycles.
@@ -21,20 +22,21 @@ pub struct World {
     pub period_ps: u64,
     /// The cycles that have really been run, without those that were skipped.
     pub cycles_run: u64,
-    socket: Option<SocketCable>,
+    pub switch: Option<Fabric>,
+    socket: Option<OuterCable>,
 }
 
 impl World {
     pub fn new(config: &Config) -> Result<Self, Error> {
         config.check()?;
         let mut seeds = SmallRng::seed_from_u64(config.seed);
-        let network = Network::new(config, seeds.random())?;
+        let network = Network::new(config, &mut seeds)?;
         let mut cards = vec![];
-        for number in 0..if config.cable == Cable::SecondCard { 2 } else { 1 } {
+        for number in 0..config.cards() {
             let mut card = SimulatedCard::new(config, seeds.random())?;
             if let Some(path) = &config.vcd {
                 let beside = path
-                    .with_extension("1")
+                    .with_extension(number.to_string())
                     .with_added_extension(path.extension().unwrap_or_default());
                 let path = if number == 0 { path.clone() } else { beside };
                 card.model.trace(&path).map_err(|error| Error::File(path, error))?;
@@ -42,10 +44,19 @@ impl World {
             cards.push(card);
         }
         let socket = match &config.cable {
-            Cable::Socket { own, peer } => {
-                Some(SocketCable::new(own, peer).map_err(|error| Error::File(own.clone(), error))?)
-            }
+            Cable::Socket { own, peer } => Some(
+                OuterCable::socket(own, peer).map_err(|error| Error::File(own.clone(), error))?,
+            ),
+            Cable::Tap(name) => Some(
+                OuterCable::tap(name)
+                    .map_err(|error| Error::File(format!("TAP device {name}").into(), error))?,
+            ),
             _ => None,
+        };
+        let switch = if let Cable::Switch(settings) = config.cable {
+            Some(Fabric::new(settings, config.profile, seeds.random()))
+        } else {
+            None
         };
         let period_ps = PS_PER_US / config.profile.clock_mhz as u64;
         Ok(World {
@@ -56,6 +67,7 @@ impl World {
             period_ps,
             cycles_run: 0,
             socket,
+            switch,
         })
     }
 
@@ -65,19 +77,29 @@ impl World {
             .map_or(u64::MAX, |after| self.now_ps.saturating_add(after))
     }
 
-    /// Puts a frame on the cable at end 0 or 1.
+    /// Puts a frame on the cable at a card's end. Without a switch, end 1 is whatever card 0 is plugged into.
     pub fn send(&mut self, from: usize, frame: Frame) {
-        self.network.carry(from, frame, |frame| {
-            match (self.cards.get_mut(1 - from), &mut self.socket) {
-                (Some(card), _) => card.mac.deliver(frame),
-                (None, Some(socket)) if !frame.bad_fcs => socket.send(frame.bytes),
-                (None, _) => {}
+        let World { network, cards, switch, socket, .. } = self;
+        if !cards.get(from).is_none_or(SimulatedCard::is_plugged) {
+            return;
+        }
+        network.carry(from, frame, |frame| match (&mut *switch, &mut *socket) {
+            (Some(switch), _) => {
+                switch.accept(from, frame).into_iter().for_each(|pause| deliver(cards, from, pause))
             }
+            (_, Some(socket)) if from == 0 => {
+                (!frame.bad_fcs).then(|| socket.send(frame.bytes)).unwrap_or_default()
+            }
+            _ => deliver(cards, 1 - from, frame),
         });
     }
 
     /// Runs one cycle. If every card is idle, that also skips time, but not past `deadline_ps`.
-    pub fn step(&mut self, deadline_ps: u64) {
+    pub fn step(&mut self, mut deadline_ps: u64) {
+        if let Some(switch) = &mut self.switch {
+            switch.advance(self.now_ps, |port, frame| deliver(&mut self.cards, port, frame));
+            deadline_ps = deadline_ps.min(switch.next_ps().unwrap_or(u64::MAX));
+        }
         let idle = self.cards.iter().map(|card| card.idle_us(self.now_ps)).min().unwrap_or(0);
         let mut skip_us = match idle {
             0 => 0,
@@ -102,5 +124,11 @@ impl World {
         if let Some(bytes) = heard {
             self.send(1, Frame { bytes, start_ps: self.now_ps, bad_fcs: false });
         }
+    }
+}
+
+pub fn deliver(cards: &mut [SimulatedCard], to: usize, frame: Frame) {
+    if let Some(card) = cards.get_mut(to).filter(|card| card.is_plugged()) {
+        card.mac.deliver(frame);
     }
 }

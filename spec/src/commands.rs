@@ -14,6 +14,12 @@ pub const ARGUMENTS_AT: usize = 0x20;
 pub const REPLY_AT: usize = 0x40;
 /// Where the count of all bytes ever logged lies.
 pub const LOG_HEAD_AT: usize = 0x50;
+/// Where [`Command::NextEvent`] puts its [`Event`].
+pub const EVENT_AT: usize = 0x60;
+/// Where the connection manager's private data lies, on its way in or out.
+pub const PRIVATE_AT: usize = 0x100;
+/// The private data in a request for a connection, in its acceptance, and in its rejection.
+pub const PRIVATE_BYTES: [usize; 3] = [56, 196, 148];
 /// Where the log lies: a ring of `defmt` frames, each ended by a zero. New bytes replace old ones.
 pub const LOG_AT: usize = 0x400;
 /// The size of the log.
@@ -21,7 +27,7 @@ pub const LOG_BYTES: usize = 0x400;
 
 codes! {
     /// A request to the firmware.
-    Command: 4 bits {
+    Command: 5 bits {
         /// None.
         None = 0,
         /// Destroys all that the host has created. No arguments.
@@ -46,6 +52,49 @@ codes! {
         Connect = 10,
         /// Takes a queue pair number as an [`Object`]. Once it is done, the connection does no DMA.
         DestroyConnection = 11,
+        /// Takes a [`Connect`], of which only the peer's address and the IP fields count, and returns a
+        /// row of the path table for datagrams.
+        CreatePath = 12,
+        /// Takes such a row as an [`Object`].
+        DestroyPath = 13,
+        /// Takes a [`Rate`].
+        SetRate = 14,
+        /// Takes a port as an [`Object`], and from then on reports requests for connections to it.
+        Listen = 15,
+        /// Takes a port as an [`Object`], and rejects the requests that wait there.
+        Unlisten = 16,
+        /// Takes a [`Connect`] and private data, and asks the peer's connection manager for the rest.
+        Dial = 17,
+        /// Takes a [`Connect`] and private data, and opens the connection that a request asks for.
+        Accept = 18,
+        /// Takes a request's number as an [`Object`], and private data.
+        Reject = 19,
+        /// Returns an [`Event`] and its private data.
+        NextEvent = 20,
+        /// Waits for all DMA that has begun. No arguments.
+        Fence = 21,
+    }
+
+    /// What has happened.
+    EventKind: 4 bits {
+        /// Nothing more.
+        None = 0,
+        /// The link has come up.
+        LinkUp = 1,
+        /// The link has gone down.
+        LinkDown = 2,
+        /// DHCP has given the card the address `ip`, or taken it away if that is zero.
+        Address = 3,
+        /// The completion ring `object` has overrun, and takes no more.
+        Overrun = 4,
+        /// `ip` asks for a connection to `port`. `object` is the request's number.
+        Request = 5,
+        /// The dialled queue pair `object` is open.
+        Established = 6,
+        /// The peer has rejected it, for `reason`.
+        Rejected = 7,
+        /// The peer's connection manager does not answer.
+        Unanswered = 8,
     }
 
     /// Why a command failed.
@@ -62,6 +111,10 @@ codes! {
         Unreachable = 4,
         /// The peer is in another subnet, and there is no gateway.
         NoRoute = 5,
+        /// Something listens on that port already.
+        InUse = 6,
+        /// The request for a connection has been withdrawn, or has waited too long.
+        Lapsed = 7,
     }
 }
 
@@ -76,6 +129,30 @@ records! {
         first_psn: u32 = 64..88,
     }
 
+    /// Something that has happened. Its kind says which fields count.
+    Event: 4 words {
+        /// What.
+        kind: EventKind = 0..4,
+        /// The MTU of a connection that is asked for or established.
+        mtu: Mtu = 4..7,
+        /// A port.
+        port: u16 = 16..32,
+        /// What it has happened to.
+        object: u32 = 32..64,
+        /// An IPv4 address.
+        ip: u32 = 64..96,
+        /// A rejection's code (InfiniBand 12.6.7.2).
+        reason: u16 = 96..112,
+    }
+
+    /// The most that a connection may send.
+    Rate: 2 words {
+        /// Its queue pair number.
+        qpn: u32 = 0..24,
+        /// On the wire, in kb/s. Zero is no limit.
+        kbps: u32 = 32..64,
+    }
+
     /// Something that the host has created.
     Object: 1 words {
         /// Its key or number.
@@ -83,19 +160,25 @@ records! {
     }
 
     /// The card's place in the network. Addresses are numbers, first octet highest.
-    Address: 4 words {
+    Address: 5 words {
         /// Its MAC address.
         mac: u64 = 0..48,
         /// The length of its subnet's prefix.
         prefix: u8 = 48..54,
-        /// Its IPv4 address.
+        /// It sends pause frames when its receive buffer fills.
+        sends_pause: bool = 54..55,
+        /// It slows connections down when it is notified of congestion.
+        congestion_control: bool = 55..56,
+        /// Its IPv4 address, or zero for DHCP.
         ip: u32 = 64..96,
         /// The router for other subnets, or zero.
         gateway: u32 = 96..128,
+        /// Its VLAN, or zero.
+        vlan: u16 = 128..140,
     }
 
     /// What a connection is made of.
-    NewConnection: 4 words {
+    NewConnection: 8 words {
         /// Its send ring: a `RingRow`.
         send_ring: u64 = 0..64,
         /// Its protection domain. Domain 0 is the firmware's.
@@ -106,10 +189,18 @@ records! {
         send_completions: u16 = 96..108,
         /// The completion ring for what it receives.
         receive_completions: u16 = 112..124,
+        /// Its ring of past atomics: a `RingRow`.
+        atomic_ring: u64 = 128..192,
+        /// It is for datagrams, and so opens at once.
+        datagram: bool = 192..193,
+        /// The longest datagram that it sends.
+        mtu: Mtu = 196..199,
+        /// The Q_Key of the datagrams that it takes.
+        qkey: u32 = 224..256,
     }
 
     /// A connection's peer, and the terms on which they talk. See the fields of the tables' rows.
-    Connect: 6 words {
+    Connect: 7 words {
         /// The connection's queue pair number.
         qpn: u32 = 0..24,
         /// The path's MTU.
@@ -118,6 +209,8 @@ records! {
         remote_write: bool = 27..28,
         /// The peer may READ.
         remote_read: bool = 28..29,
+        /// The peer may send atomics.
+        remote_atomic: bool = 29..30,
         /// The PSN of its first request.
         first_psn: u32 = 32..56,
         /// The IPv4 type of service.
@@ -142,5 +235,9 @@ records! {
         max_reads: u8 = 176..181,
         /// The logarithm of the most packets unacknowledged.
         log2_window: u8 = 184..188,
+        /// The priority in a VLAN tag.
+        priority: u8 = 188..191,
+        /// The port to dial, or the number of the request to accept.
+        service: u32 = 192..224,
     }
 }

@@ -21,7 +21,7 @@ codes! {
         RxOverflow = 6,
         /// Packets dropped because their connection is not open, or not open to their sender.
         RxNoConnection = 7,
-        /// Frames for the firmware that were dropped because it had no buffer that fits.
+        /// Datagrams, and frames for the firmware, that were dropped for want of a buffer that fits.
         RxNoBuffer = 8,
         /// Requests that had arrived before.
         RxDuplicates = 9,
@@ -47,5 +47,17 @@ codes! {
         CompletionsLost = 19,
         /// Doorbells ignored because their ring does not exist or their index is impossible.
         BadDoorbells = 20,
+        /// Pause frames received.
+        RxPauses = 21,
+        /// Pause frames sent.
+        TxPauses = 22,
+        /// RoCE packets that arrived with an ECN mark.
+        RxMarked = 23,
+        /// Congestion notifications received.
+        RxCongestion = 24,
+        /// Congestion notifications sent.
+        TxCongestion = 25,
+        /// Atomics carried out for peers.
+        Atomics = 26,
     }
 }

@@ -20,7 +20,13 @@ pub const LAYOUT_HASH: u32 = {
             }
         )*};
     }
-    codes!(registers::HostRegister, counters::Counter, commands::Command, commands::Refusal);
+    codes!(
+        registers::HostRegister,
+        counters::Counter,
+        commands::Command,
+        commands::Refusal,
+        commands::EventKind
+    );
     codes!(rings::Operation, rings::Status, rings::Queue, tables::Mtu);
     hash
 };

@@ -5,6 +5,20 @@ use crate::wire::Opcode;
 
 /// The EtherType of IPv4.
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
+/// The EtherType of a VLAN tag, which moves all after the addresses by [`TAG_BYTES`].
+pub const ETHERTYPE_VLAN: u16 = 0x8100;
+/// Where a VLAN tag goes.
+pub const TAG_AT: usize = 12;
+/// The length of a VLAN tag.
+pub const TAG_BYTES: usize = 4;
+/// The EtherType of a pause frame (IEEE 802.3, annex 31B).
+pub const ETHERTYPE_CONTROL: u16 = 0x8808;
+/// Where pause frames go.
+pub const PAUSE_ADDRESS: u64 = 0x0180_c200_0001;
+/// The two ECN bits of a packet that has met congestion.
+pub const ECN_MARKED: u8 = 3;
+/// The queue pair of the connection manager.
+pub const MANAGEMENT_QPN: u32 = 1;
 /// The IP protocol number of UDP.
 pub const PROTOCOL_UDP: u8 = 17;
 /// The UDP port of RoCEv2.
@@ -87,6 +101,8 @@ records! {
         ack_request: bool = 31..32,
         /// The receiver's queue pair.
         qpn: u32 = 32..56,
+        /// Set in a congestion notification.
+        backward_congestion: bool = 62..63,
         /// The partition key.
         pkey: u16 = 64..80,
         /// Zero.
@@ -95,6 +111,8 @@ records! {
         pad: u8 = 84..86,
         /// Set while no alternate path is armed.
         migrated: bool = 86..87,
+        /// The receiver should be woken.
+        solicited: bool = 87..88,
         /// What the packet is.
         opcode: Opcode = 88..96,
     }
@@ -107,6 +125,14 @@ records! {
         rkey: u32 = 32..64,
         /// The address in the region.
         address: u64 = 64..128,
+    }
+
+    /// The datagram extended transport header (9.3.2).
+    Deth: 2 words {
+        /// The sender's queue pair.
+        source_qpn: u32 = 0..24,
+        /// Must equal the receiver's.
+        qkey: u32 = 32..64,
     }
 
     /// The ack extended transport header (9.3.5).

@@ -1,8 +1,9 @@
 //! The one description of everything that gateware, firmware and driver must agree on.
-#![no_std]
+#![cfg_attr(not(test), no_std)]
 
 pub mod commands;
 pub mod counters;
+pub mod handle;
 mod hash;
 pub mod headers;
 pub mod profile;

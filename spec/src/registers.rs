@@ -34,7 +34,7 @@ macro_rules! registers {
     )*) => {$(
         crate::codes! {
             $(#[doc = $doc])*
-            $code: 4 bits { $($(#[doc = $register_doc])* $variant = $number,)* }
+            $code: 5 bits { $($(#[doc = $register_doc])* $variant = $number,)* }
         }
 
         impl $code {
@@ -77,6 +77,8 @@ registers! {
         8 InterruptEnable interrupt_enable: RW,
         /// Starts a `Command`, whose arguments are in the mailbox. It reads zero once that is done.
         9 Command command: RW,
+        /// [`Moderation`].
+        10 Moderation moderation: WO,
     }
 
     /// The firmware's registers.
@@ -113,6 +115,16 @@ registers! {
         14 Fence fence: RW,
         /// [`Uart`]. A write sends a byte, unless the transmitter is busy.
         15 Uart uart: RW,
+        /// [`Port`].
+        16 Port port: WO,
+        /// A [`Notice`] of a connection that has had a congestion notification. Any write takes it.
+        17 Congested congested: RW,
+        /// A [`Notice`] of a completion ring that has overrun. Any write takes it.
+        18 Overrun overrun: RW,
+        /// Any write raises [`Interrupts::event`].
+        19 WakeHost wake_host: WO,
+        /// The link's rate in Mb/s.
+        20 LinkMbps link_mbps: RO,
     }
 }
 
@@ -147,6 +159,32 @@ records! {
         completion: bool = 0..1,
         /// A command is done.
         command: bool = 1..2,
+        /// The firmware has an event for the host.
+        event: bool = 2..3,
+    }
+
+    /// Holds a completion interrupt back, so that it reports more. If either is zero, it does not.
+    Moderation: 1 words {
+        /// At most so many microseconds.
+        delay_us: u16 = 0..12,
+        /// Or until so many more completions have been written.
+        count: u16 = 16..28,
+    }
+
+    /// How the card uses its Ethernet port.
+    Port: 1 words {
+        /// Its VLAN, or zero. RoCE frames get this tag, and frames of other VLANs are dropped.
+        vlan: u16 = 0..12,
+        /// It sends pause frames when its receive buffer fills.
+        sends_pause: bool = 12..13,
+    }
+
+    /// Names an object to which something has happened, once or more.
+    Notice: 1 words {
+        /// Its row.
+        row: u16 = 0..12,
+        /// Without this, there is none.
+        valid: bool = 12..13,
     }
 
     /// Why the firmware wakes.
@@ -163,6 +201,8 @@ records! {
         uart_sent: bool = 4..5,
         /// The UART has received a byte.
         uart_received: bool = 5..6,
+        /// A notice has appeared.
+        notice: bool = 6..7,
     }
 
     /// The pins that firmware works.

@@ -14,6 +14,12 @@ pub const MAX_RING_LOG2: u8 = 15;
 pub const MAX_MESSAGE_BYTES: u32 = 1 << 31;
 /// The longest frame that the card sends or accepts, without its FCS: MTU 4096 with every header.
 pub const MAX_FRAME_BYTES: usize = 4200;
+/// The pieces in a gather or scatter list.
+pub const LIST_PIECES: usize = 8;
+/// The atomics that a connection remembers, and so the most that its peer may have outstanding.
+pub const PAST_ATOMICS: usize = 16;
+/// A received datagram starts with a global route header, whose last 20 bytes are its IPv4 header.
+pub const GRH_BYTES: usize = 40;
 
 codes! {
     /// What a send descriptor asks for.
@@ -26,6 +32,11 @@ codes! {
         Write = 2,
         /// Read the peer's memory into the buffer.
         Read = 3,
+        /// Replace the peer's 64-bit word by `operand` if it equals `compare`. The buffer, of 8 bytes,
+        /// gets the old word, big-endian.
+        CompareSwap = 4,
+        /// Add `operand` to the peer's 64-bit word. The buffer gets the old word, likewise.
+        FetchAdd = 5,
     }
 
     /// How a request ended. Every failure ends its connection.
@@ -54,6 +65,8 @@ codes! {
         RnrRetriesExceeded = 10,
         /// The peer's response does not match the request.
         BadResponse = 11,
+        /// The connection has been closed. This is its last completion.
+        Closed = 12,
     }
 
     /// What a completion reports on.
@@ -62,7 +75,7 @@ codes! {
         Send = 0,
         /// A descriptor on the connection's receive ring.
         Receive = 1,
-        /// No descriptor: a peer's request failed, and with it the connection.
+        /// No descriptor: the connection is closed, or a peer's request has failed it.
         Connection = 2,
     }
 }
@@ -76,32 +89,88 @@ records! {
         operation: Operation = 0..4,
         /// Write a completion even on success.
         signalled: bool = 8..9,
+        /// Ask for the receiver to be woken even if it waits only for solicited messages.
+        solicited: bool = 9..10,
+        /// Start only once the data of every earlier READ and atomic is in memory.
+        fence: bool = 10..11,
+        /// The buffer lies in a region for rings, so the data needs no region of its own.
+        inline: bool = 11..12,
+        /// The address and key name [`LIST_PIECES`] of [`Piece`], 64-byte aligned, in a region for rings.
+        listed: bool = 12..13,
+        /// A SEND or WRITE also carries `immediate`.
+        has_immediate: bool = 13..14,
+        /// On a raw connection: the frame is RoCE, a multiple of four bytes after its IP header, and needs its ICRC.
+        seal: bool = 14..15,
         /// The buffer's length in bytes.
         length: u32 = 32..64,
         /// The buffer's address in its region.
         local_address: u64 = 64..128,
         /// The key of the buffer's region.
         lkey: u32 = 128..160,
-        /// The key of the peer's region.
+        /// The key of the peer's region, or a datagram's Q_Key.
         rkey: u32 = 160..192,
         /// The address in the peer's region.
         remote_address: u64 = 192..256,
+        /// A word for the receiver's completion.
+        immediate: u32 = 256..288,
+        /// What an atomic adds or stores.
+        operand: u64 = 320..384,
+        /// What an atomic compares with, or a datagram's [`Destination`].
+        compare: u64 = 384..448,
+    }
+
+    /// Part of a gather or scatter list. Those that are not needed have no length.
+    Piece: 4 words {
+        /// Its length in bytes.
+        length: u32 = 0..32,
+        /// The key of its region.
+        lkey: u32 = 32..64,
+        /// Its address in that region.
+        address: u64 = 64..128,
+    }
+
+    /// Where a datagram goes.
+    Destination: 2 words {
+        /// The queue pair.
+        qpn: u32 = 0..24,
+        /// The row of the path table.
+        path: u16 = 32..48,
+    }
+
+    /// One slot of a connection's ring of past atomics, from which repeated ones are answered.
+    PastAtomic: 4 words {
+        /// The word as it was before.
+        original: u64 = 0..64,
+        /// The request's PSN.
+        psn: u32 = 64..88,
     }
 
     /// One slot of a completion ring.
     ///
-    /// A connection's first failure is its last completion: what is still on its rings is flushed.
+    /// After a connection's first failure, it only returns the receive descriptors that it has taken.
     Completion: 8 words {
         /// How it ended.
         status: Status = 0..4,
         /// Which ring the descriptor was on.
         queue: Queue = 8..10,
+        /// The message brought `immediate`.
+        has_immediate: bool = 10..11,
+        /// It was a WRITE, which left the receive buffer untouched.
+        written: bool = 11..12,
+        /// Its sender asked for the receiver to be woken.
+        solicited: bool = 12..13,
+        /// A datagram or frame did not fit the buffer, and is lost. The connection carries on.
+        oversize: bool = 13..14,
         /// The descriptor's index on that ring.
         index: u16 = 16..32,
         /// The connection's index.
         connection: u16 = 32..48,
         /// The length of a received message.
         length: u32 = 64..96,
+        /// The sender's immediate word.
+        immediate: u32 = 96..128,
+        /// The queue pair that sent a datagram.
+        source_qpn: u32 = 128..152,
         /// Set on the ring's first lap, clear on the second, and so on. It is written last.
         phase: bool = 255..256,
     }
@@ -111,7 +180,9 @@ records! {
         /// The index after the last descriptor posted, or after the last completion read.
         index: u16 = 0..16,
         /// The ring.
-        ring: u16 = 16..31,
+        ring: u16 = 16..30,
+        /// With `arm`: a new completion counts only if it is solicited or a failure.
+        solicited_only: bool = 30..31,
         /// On a completion ring: interrupt once, as soon as it holds a completion after `index`.
         arm: bool = 31..32,
     }

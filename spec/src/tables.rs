@@ -18,6 +18,10 @@ pub const RING_UNIT_BYTES: usize = 64;
 pub const ROW_WORDS: usize = 8;
 /// A `rnr_retries` that never runs out.
 pub const RETRY_FOR_EVER: u8 = 7;
+/// The unit of a [`RateRow`] is 2^-this microseconds.
+pub const RATE_FRACTION_BITS: usize = 21;
+/// The largest exponent in a [`RateRow`].
+pub const MAX_RATE_EXPONENT: usize = 17;
 
 codes! {
     /// The tables, numbered as in the firmware's address space.
@@ -42,8 +46,12 @@ codes! {
         Reply = 8,
         /// [`ReportRow`], by connection.
         Report = 9,
-        /// [`PathRow`], by connection.
+        /// [`PathRow`], by connection, and as many rows again for datagrams, in any order.
         Path = 10,
+        /// [`RingRow`], by connection: its ring of past atomics.
+        Atomic = 11,
+        /// [`RateRow`], by connection.
+        Rate = 12,
     }
 
     /// The most payload that one packet carries.
@@ -61,6 +69,22 @@ codes! {
     }
 }
 
+impl RateRow {
+    /// The row for a rate in kb/s, to 0.8% and never above it. It goes from 504 kb/s to 131 Gb/s.
+    pub fn for_kbps(kbps: u32) -> Self {
+        // The time for a byte is 8000 × 2^21 / kbps = 125 × 2^27 / kbps, and a small core divides slowly.
+        let kbps = kbps.clamp(504, 131_000_000);
+        let bits = 32 - kbps.leading_zeros();
+        let top = if bits > 16 { kbps >> (bits - 16) } else { kbps << (16 - bits) };
+        let (quotient, exponent) = ((125u32 << 16).div_ceil(top), 27 - bits);
+        let (mantissa, exponent) = match exponent.checked_sub(MAX_RATE_EXPONENT as u32) {
+            Some(excess @ 1..) => (quotient << excess, MAX_RATE_EXPONENT as u32),
+            _ => (quotient, exponent),
+        };
+        RateRow { mantissa: mantissa.min(255) as u8, exponent: exponent as u8 }
+    }
+}
+
 impl Mtu {
     /// The size in bytes.
     pub const fn bytes(self) -> usize {
@@ -70,7 +94,7 @@ impl Mtu {
 
 records! {
     /// A piece of memory that the card may reach.
-    RegionRow: 7 words {
+    RegionRow: 8 words {
         /// The row holds a region.
         valid: bool = 0..1,
         /// Received messages and READ responses may be written to it.
@@ -83,6 +107,10 @@ records! {
         rings: bool = 4..5,
         /// It lies in the card's own RAM, not behind the memory port.
         on_card: bool = 5..6,
+        /// A peer may change it with atomics.
+        remote_atomic: bool = 6..7,
+        /// Its pages are scattered, and `bus_address` names a table of their 64-bit bus addresses.
+        paged: bool = 7..8,
         /// The entropy of its key.
         entropy: u16 = 8..20,
         /// Only connections of this domain reach it.
@@ -91,8 +119,12 @@ records! {
         start: u64 = 32..96,
         /// Its length in bytes.
         length: u64 = 96..144,
+        /// The logarithm of the size of those pages: 12 to 30.
+        log2_page: u8 = 144..149,
         /// Its first byte's address on the bus.
         bus_address: u64 = 160..224,
+        /// Where its first byte lies in the first of those pages.
+        first_offset: u32 = 224..254,
     }
 
     /// What a connection may reach.
@@ -121,6 +153,8 @@ records! {
         open: bool = 0..1,
         /// Each descriptor is a whole frame, which is done once it has been sent.
         raw: bool = 1..2,
+        /// Each descriptor is a datagram, likewise.
+        datagram: bool = 2..3,
         /// The path's MTU.
         mtu: Mtu = 4..7,
         /// The PSN of its first request.
@@ -129,6 +163,8 @@ records! {
         max_reads: u8 = 32..37,
         /// The logarithm of the most packets that it leaves unacknowledged: 5 to 15.
         log2_window: u8 = 40..44,
+        /// The bits of its queue pair number above the connection's index, shifted down.
+        generation: u16 = 48..60,
     }
 
     /// How a connection treats the answers to its requests.
@@ -169,9 +205,11 @@ records! {
         remote_read: bool = 3..4,
         /// The path's MTU.
         mtu: Mtu = 4..7,
+        /// The peer may send atomics.
+        remote_atomic: bool = 7..8,
         /// The PSN of the peer's first request.
         first_psn: u32 = 8..32,
-        /// The peer's IPv4 address. Packets from any other are dropped.
+        /// The peer's IPv4 address, or for datagrams the Q_Key. Packets with any other are dropped.
         peer_ip: u32 = 32..64,
         /// The bits of its queue pair number above the connection's index, shifted down.
         generation: u16 = 64..76,
@@ -179,6 +217,8 @@ records! {
         receive_ring: u16 = 76..88,
         /// The timer code that its RNR NAKs carry.
         rnr_timer: u8 = 88..93,
+        /// It takes datagrams, and nothing else.
+        datagram: bool = 93..94,
     }
 
     /// How a connection answers READs.
@@ -209,5 +249,30 @@ records! {
         source_port: u16 = 112..128,
         /// The IPv4 time to live.
         ttl: u8 = 128..136,
+        /// The priority in a VLAN tag.
+        priority: u8 = 136..139,
+    }
+
+    /// How fast a connection may send. Its rate is in word 1, so that a change keeps its state.
+    RateRow: 2 words {
+        /// Each byte on the wire takes this × 2^`exponent` × 2^-21 µs. Zero is no limit.
+        mantissa: u8 = 32..40,
+        /// From 0 to 17.
+        exponent: u8 = 40..45,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rates_are_kept_to_within_one_percent_and_never_exceeded() {
+        for kbps in (0..1250).map(|step| (504.0 * 1.01f64.powi(step)) as u32) {
+            let RateRow { mantissa, exponent } = RateRow::for_kbps(kbps);
+            let kept =
+                (8000u64 << RATE_FRACTION_BITS) as f64 / (u64::from(mantissa) << exponent) as f64;
+            assert!((0.99..=1.0).contains(&(kept / f64::from(kbps))), "{kbps} kb/s became {kept}");
+        }
     }
 }

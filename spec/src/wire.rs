@@ -16,16 +16,24 @@ codes! {
         SendMiddle = 0x01,
         /// The last packet of a SEND.
         SendLast = 0x02,
+        /// The same, with an immediate word.
+        SendLastImmediate = 0x03,
         /// A SEND of one packet.
         SendOnly = 0x04,
+        /// The same, with an immediate word.
+        SendOnlyImmediate = 0x05,
         /// The first packet of a WRITE, with a RETH.
         WriteFirst = 0x06,
         /// A middle packet of a WRITE.
         WriteMiddle = 0x07,
         /// The last packet of a WRITE.
         WriteLast = 0x08,
+        /// The same, with an immediate word.
+        WriteLastImmediate = 0x09,
         /// A WRITE of one packet, with a RETH.
         WriteOnly = 0x0a,
+        /// The same, and then an immediate word.
+        WriteOnlyImmediate = 0x0b,
         /// A READ, with a RETH and no payload.
         ReadRequest = 0x0c,
         /// The first response to a READ, with an AETH.
@@ -38,6 +46,18 @@ codes! {
         ReadResponseOnly = 0x10,
         /// An ack or NAK: an AETH and no payload.
         Acknowledge = 0x11,
+        /// The answer to an atomic: an AETH and the old word.
+        AtomicAcknowledge = 0x12,
+        /// A compare-and-swap: an address, a key, the new word and the one to compare with.
+        CompareSwap = 0x13,
+        /// A fetch-and-add, laid out likewise.
+        FetchAdd = 0x14,
+        /// An unreliable datagram, with a DETH.
+        Datagram = 0x64,
+        /// The same, and then an immediate word.
+        DatagramImmediate = 0x65,
+        /// A congestion notification (CNP): 16 reserved bytes.
+        Congestion = 0x81,
     }
 
     /// The top three bits of an AETH's syndrome.

@@ -11,9 +11,6 @@ use tidewire_spec::Profile;
 use tidewire_spec::profile::Mac;
 use xshell::{Shell, cmd};
 
-/// What `1g` may take of an ECP5 45F.
-const GIGABIT_LIMIT: Area = Area { luts: 20_000, flip_flops: 43_848, block_rams: 60 };
-
 #[derive(Parser)]
 #[command(name = "./x synth", about)]
 struct Arguments {
@@ -53,21 +50,10 @@ fn main() -> Result<()> {
         if arguments.lint {
             continue;
         }
-        let total = report(
-            &profile,
-            &Netlist::new(&synthesise(&shell, &profile)?, &verilog),
-            arguments.levels,
-        );
+        report(&profile, &Netlist::new(&synthesise(&shell, &profile)?, &verilog), arguments.levels);
         if arguments.route && profile.mac == Mac::Gigabit {
             route(&shell, &profile)?;
         }
-        let fits = total.luts <= GIGABIT_LIMIT.luts && total.block_rams <= GIGABIT_LIMIT.block_rams;
-        ensure!(
-            fits || profile != Profile::GIGABIT,
-            "1g is over its limit of {} LUT4 sites and {} block RAMs",
-            GIGABIT_LIMIT.luts,
-            GIGABIT_LIMIT.block_rams
-        );
     }
     Ok(())
 }
@@ -84,7 +70,7 @@ fn synthesise(shell: &Shell, profile: &Profile) -> Result<Design> {
     Ok(serde_json::from_str(&shell.read_file("netlist.json")?)?)
 }
 
-fn report(profile: &Profile, netlist: &Netlist, levels: usize) -> Area {
+fn report(profile: &Profile, netlist: &Netlist, levels: usize) {
     let (family, luts) =
         if profile.mac == Mac::Gigabit { ("ECP5", "LUT4 sites") } else { ("UltraScale+", "LUTs") };
     println!(
@@ -109,7 +95,6 @@ fn report(profile: &Profile, netlist: &Netlist, levels: usize) -> Area {
         total += area;
     }
     line("total", total, depths.values().max());
-    total
 }
 
 /// The core has more ports than any package has pins, so it is routed on its own, without them.

@@ -8,6 +8,7 @@ use tidewire_spec::registers::{
 use tidewire_spec::rings::signals::Doorbell;
 use tidewire_spec::tables::Table;
 
+use super::notices::notices;
 use super::{pending, route, sizes, uart};
 use crate::context::{Addresses, Context, TIME_BITS, TableWrite};
 use crate::dma::WordAccess;
@@ -21,6 +22,8 @@ pub struct Signals {
     pub completed: Sig,
     /// Pulses when the host starts a command, and holds its number.
     pub command: (Sig, Sig),
+    /// Pulses, with their rows, for congestion and for overruns.
+    pub notices: [(Sig, Sig); 2],
     pub closed: Sig,
     pub fencing: Sig,
 }
@@ -36,6 +39,7 @@ pub struct FirmwareBus {
     pub closes: Stream<Sig>,
     pub fence: Sig,
     pub command_done: Sig,
+    pub wake_host: Sig,
     /// Whether the alarm is set, and for when.
     pub alarm: (Sig, Sig),
 }
@@ -82,7 +86,11 @@ pub fn firmware_bus(
             setting.q
         };
         let mac = cat([setting("mac_low", R::MacLow, 32), setting("mac_high", R::MacHigh, 16)]);
-        cx.addresses.drive(Addresses { mac, ip: setting("ip", R::Ip, 32) });
+        cx.addresses.drive(Addresses {
+            mac,
+            ip: setting("ip", R::Ip, 32),
+            port: decode(setting("port", R::Port, 32)),
+        });
         let pins = reg_reset("pins", Pins { phy_reset: high(), ..blank() });
         pins.load(written(R::Pins), decode(data));
         output("phy_reset", pins.q.phy_reset);
@@ -97,6 +105,8 @@ pub fn firmware_bus(
         output("uart_tx", uart::transmitter(cycles_per_bit, bytes));
         let (received, byte) = uart::receiver(cycles_per_bit, input("uart_rx", 1));
 
+        let [congested, overrun] = [(0, R::Congested), (1, R::Overrun)]
+            .map(|(which, register)| notices(cx, signals.notices[which], written(register)));
         let raised = Events {
             completion: signals.completed,
             command: signals.command.0,
@@ -104,17 +114,22 @@ pub fn firmware_bus(
             link: signals.link_up.ne(signals.link_up.delayed("was_up")),
             uart_sent: bytes.ready.q & flag("was_sending", !bytes.ready.q, high()),
             uart_received: received,
+            notice: any([congested, overrun]
+                .map(|notice| notice.valid & !flag("noticed", notice.valid, high()))),
         };
         let events =
             pending("events", raised, decode::<Events<Sig>>(data).when(written(R::Events)));
         let value = one_hot_mux([
             (is(R::Sizes), sizes(&cx.profile)),
+            (is(R::LinkMbps), lit(32, cx.profile.link_mbps)),
             (is(R::Seed), input("seed", 32)),
             (is(R::Now), cx.now.q),
             (is(R::Events), encode(events)),
             (is(R::Pins), encode(Pins { link_up: signals.link_up, ..pins.q })),
             (is(R::Command), signals.command.1.zext(32)),
             (is(R::Close), flag("closing", closes.fire(), signals.closed).zext(32)),
+            (is(R::Congested), encode(congested)),
+            (is(R::Overrun), encode(overrun)),
             (is(R::Fence), signals.fencing.zext(32)),
             (is(R::Uart), encode(Uart { data: byte, busy: !bytes.ready.q })),
         ]);
@@ -126,6 +141,7 @@ pub fn firmware_bus(
             closes: closes.with(data.low(cx.profile.connection_bits())),
             fence: written(R::Fence),
             command_done: written(R::Command),
+            wake_host: written(R::WakeHost),
             alarm: (set.q, time),
         }
     })

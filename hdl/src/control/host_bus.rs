@@ -7,7 +7,7 @@ use tidewire_spec::LAYOUT_HASH;
 use tidewire_spec::commands::{Command, MAILBOX_BYTES};
 use tidewire_spec::counters::Counter;
 use tidewire_spec::record::Code;
-use tidewire_spec::registers::signals::{Health, Interrupts};
+use tidewire_spec::registers::signals::{Health, Interrupts, Moderation};
 use tidewire_spec::registers::{HOST_ADDRESS_BITS, HOST_COUNTERS, HOST_MAILBOX, HostRegister, ID};
 use tidewire_spec::rings::signals::Doorbell;
 
@@ -53,13 +53,13 @@ impl Target {
     }
 }
 
-/// `word` is the RAM's output. `completed` and `command_done` are pulses.
+/// `word` is the RAM's output. The rest are pulses: for the host's completion rings, and from firmware.
 pub fn host_bus(
     cx: &Context,
     health: Health<Sig>,
     word: Sig,
-    completed: Sig,
-    command_done: Sig,
+    [stored, notified]: [Sig; 2],
+    [command_done, event]: [Sig; 2],
 ) -> HostBus {
     use HostRegister::{CompletionDoorbell, InterruptEnable, ReceiveDoorbell, SendDoorbell};
     module("host_bus", || {
@@ -74,7 +74,13 @@ pub fn host_bus(
         cx.count(Counter::BadDoorbells, writes.valid & any(rings) & bell.ring.is_zero());
         let written = |register| writes.valid & to.is(register);
 
-        let raised = Interrupts { completion: completed, command: command_done };
+        let moderation = reg_reset("moderation", blank::<Moderation<Sig>>());
+        moderation.load(written(HostRegister::Moderation), decode(data));
+        let raised = Interrupts {
+            completion: moderated(cx, moderation.q, stored, notified),
+            command: command_done,
+            event,
+        };
         let interrupts = pending(
             "interrupts",
             raised,
@@ -121,6 +127,19 @@ pub fn host_bus(
             counter,
         }
     })
+}
+
+/// Pulses after `notified`, once the delay is over or enough more completions have been `stored`.
+fn moderated(cx: &Context, limits: Moderation<Sig>, stored: Sig, notified: Sig) -> Sig {
+    let (holding, more) = (reg("holding", 1), reg("more", limits.count.width()));
+    let now = cx.now.q.low(limits.delay_us.width() + 1);
+    let waited = now - now.sampled("since", !holding.q);
+    let releases =
+        holding.q & (waited.ge(limits.delay_us.zext(now.width())) | more.q.ge(limits.count));
+    holding.next(notified | (holding.q & !releases));
+    more.next(more.q.plus(stored).when(holding.q));
+    cx.busy(holding.q);
+    releases
 }
 
 /// One of the channels that the host drives.

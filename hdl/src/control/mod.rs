@@ -4,6 +4,7 @@ mod counters;
 mod cpu;
 mod firmware_bus;
 mod host_bus;
+mod notices;
 mod time;
 mod uart;
 
@@ -16,19 +17,22 @@ use crate::context::{Context, TIME_BITS};
 use crate::dma::{DmaPorts, WordAccess};
 use crate::rtl::*;
 use crate::stream::{Inlet, Stream, by_priority};
+use crate::transport::Completed;
 
 /// The transport, as the control block sees it.
 pub struct TransportPorts {
     /// For send, receive and completion rings.
     pub doorbells: [Inlet<Doorbell<Sig>>; 3],
-    /// Pulses, with the ring's number, once an armed completion ring has a completion in memory.
-    pub completed: (Sig, Sig),
+    /// What has happened to completion rings.
+    pub completed: Completed,
+    /// Pulses, with its connection, for each congestion notification.
+    pub congested: (Sig, Sig),
     /// Sends the close token for a connection. Only one may be on its way.
     pub close: Inlet<Sig>,
     /// Pulses when the token has come through.
     pub closed: Sig,
-    /// Whether a timer runs, and the earliest time at which one may expire.
-    pub next_timer: (Sig, Sig),
+    /// For acks and for rates: whether a timer runs, and the earliest time at which one may expire.
+    pub timers: [(Sig, Sig); 2],
 }
 
 /// Builds the control block, with `firmware` in its RAM, or else for a simulator. It comes last, as it
@@ -40,14 +44,17 @@ pub fn control(cx: &Context, transport: TransportPorts, dma: DmaPorts, firmware:
         let cpu = cpu::cpu(cx.profile.firmware_bytes, read_data.q, attention.q);
         cx.busy(!cpu.asleep & !cpu.crashed);
         let link_up = input("link_up", 1).delayed("link_up").delayed("link_up");
-        let (completed, ring) = transport.completed;
+        let Completed { written, notified, overrun } = transport.completed;
+        let hosts = |(pulse, ring): (Sig, Sig)| pulse & ring.any();
 
-        let command_done = wire("command_done", 1);
+        let from_firmware = wire_like("from_firmware", [low(); 2]);
         let health = Health { link_up, crashed: cpu.crashed };
-        let host = host_bus::host_bus(cx, health, word.q, completed & ring.any(), command_done.q);
+        let host =
+            host_bus::host_bus(cx, health, word.q, [written, notified].map(hosts), from_firmware.q);
         let signals = firmware_bus::Signals {
             link_up,
-            completed: completed & ring.is_zero(),
+            completed: notified.0 & !hosts(notified),
+            notices: [transport.congested, overrun],
             command: host.command,
             closed: transport.closed,
             fencing: dma.fencing,
@@ -55,7 +62,7 @@ pub fn control(cx: &Context, transport: TransportPorts, dma: DmaPorts, firmware:
         let bus = firmware_bus::firmware_bus(cx, cpu.accesses, word.q, signals);
         read_data.drive(bus.read_data);
         attention.drive(bus.attention);
-        command_done.drive(bus.command_done);
+        from_firmware.drive([bus.command_done, bus.wake_host]);
         transport.close.connect(bus.closes);
         dma.fence.drive(bus.fence);
         for ((inlet, own), hosts) in
@@ -67,7 +74,7 @@ pub fn control(cx: &Context, transport: TransportPorts, dma: DmaPorts, firmware:
         word.drive(memory(&cx.profile, firmware, [dma.card_accesses, host.mailbox, bus.ram]));
         dma.card_word.drive(word.q);
         host.counter.drive(counters::counters(cx));
-        let timers = [transport.next_timer, bus.alarm];
+        let timers = [transport.timers[0], transport.timers[1], bus.alarm];
         time::time_base(
             cx,
             firmware.map_or_else(|| time::skipping(cx, timers), |_| zero(TIME_BITS)),

@@ -19,9 +19,9 @@ pub fn time_base(cx: &Context, skipped: Sig) {
 
 /// Shows a simulator when the card is idle, and the transport's and the firmware's `timers`: whether
 /// each runs, and its end. Returns the microseconds that the simulator skips.
-pub fn skipping(cx: &Context, timers: [(Sig, Sig); 2]) -> Sig {
+pub fn skipping(cx: &Context, timers: [(Sig, Sig); 3]) -> Sig {
     output("now_us", cx.now.q);
-    for (name, (running, end)) in ["timer", "alarm"].into_iter().zip(timers) {
+    for (name, (running, end)) in ["timer", "pacer", "alarm"].into_iter().zip(timers) {
         output(&format!("{name}_set"), running);
         output(&format!("{name}_us"), end);
     }

@@ -2,7 +2,7 @@
 
 use tidewire_spec::record::Code;
 use tidewire_spec::rings::INDEX_BITS;
-use tidewire_spec::rings::signals::{Completion, Descriptor, Key};
+use tidewire_spec::rings::signals::{Descriptor, Key};
 use tidewire_spec::tables::RING_UNIT_BYTES;
 use tidewire_spec::tables::signals::RingRow;
 use tidewire_spec::{Profile, codes};
@@ -29,6 +29,10 @@ codes! {
         RemoteRead = 4,
         /// A peer's WRITE.
         RemoteWrite = 5,
+        /// A peer's atomic, which must be aligned.
+        RemoteAtomic = 6,
+        /// A list or inline data, in a region for rings that has the connection's domain.
+        Attachment = 7,
     }
 }
 
@@ -49,28 +53,27 @@ bundle! {
         at_end: Sig,
     }
 
-    /// Where some payload lies in a stream of beats. It starts a new beat, at byte `lane`.
+    /// Where some payload lies in a stream of beats. It starts at byte `lane` of a beat.
     pub struct Span {
         lane: Sig,
         /// With zero, there are no beats.
         length: Sig,
+        /// More of the same payload follows, from the next byte.
+        continued: Sig,
     }
 
-    /// A read that is over.
-    pub struct Loaded {
+    /// Moves all or part of a packet's payload between memory and the card's buffer.
+    pub struct Transfer {
+        /// An earlier stage's verdict. A failure stands, and if it is a write's, halts the connection.
         status: Sig,
-        /// What waits in the client's buffer. The client takes it out even after a failure.
-        span: Span,
-    }
-
-    /// A write of received payload.
-    pub struct Placement {
-        /// An earlier stage's verdict. A failure stands, and halts the connection like any other.
-        status: Sig,
-        /// Its length is that of `payload`, or else zero, which only checks and discards the payload.
+        /// Its length is that of `payload`. A write's may be zero: then it only checks and discards.
         access: Access,
-        /// What it takes out of the receive buffer, whatever becomes of it.
+        /// Its address and key name a list of pieces.
+        listed: Sig,
+        /// What it puts in the send buffer or takes from the receive buffer, whatever becomes of it.
         payload: Span,
+        /// It is the packet's last part. Only that gets a result: the first failure of them all.
+        last: Sig,
     }
 
     /// Where a ring lies: the fields of its `RingRow`.
@@ -105,14 +108,6 @@ bundle! {
         data: Sig,
     }
 
-    /// A completion, and where it goes.
-    pub struct Slot {
-        /// Without this, nothing is written, but it keeps its place in the order.
-        write: Sig,
-        ring: Ring,
-        index: Sig,
-        completion: Completion<Sig>,
-    }
 }
 
 impl Access {
@@ -134,7 +129,17 @@ impl Access {
 impl Span {
     /// The widths of the fields. As a value, it is no payload.
     pub fn shape(profile: &Profile) -> Self {
-        Span { lane: zero(log2(profile.beat_bytes())), length: zero(LENGTH_BITS) }
+        Span { lane: zero(log2(profile.beat_bytes())), length: zero(LENGTH_BITS), continued: low() }
+    }
+
+    /// Its first `length` bytes, and the rest.
+    pub fn split(self, length: Sig) -> (Span, Span) {
+        let rest = Span {
+            lane: self.lane + length.low(self.lane.width()),
+            length: self.length - length,
+            ..self
+        };
+        (Span { length, continued: self.continued | length.ne(self.length), ..self }, rest)
     }
 }
 
@@ -146,13 +151,7 @@ impl Ring {
     }
 
     /// An access to `count` slots of `slot_bytes` each, from `index` on.
-    pub(super) fn access(
-        self,
-        profile: &Profile,
-        slot_bytes: usize,
-        index: Sig,
-        count: Sig,
-    ) -> Access {
+    pub fn access(self, profile: &Profile, slot_bytes: usize, index: Sig, count: Sig) -> Access {
         let start = cat([zero(log2(RING_UNIT_BYTES)), self.offset]);
         let slot = index & self.log2_slots.mask_below(INDEX_BITS);
         let bytes = |slots| cat([zero(log2(slot_bytes)), slots]);

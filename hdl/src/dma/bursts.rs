@@ -2,8 +2,8 @@
 
 use tidewire_spec::Profile;
 
-use super::Span;
 use super::check::Checked;
+use super::pages::Pages;
 use crate::rtl::*;
 use crate::stream::{Stream, last_byte};
 
@@ -12,8 +12,11 @@ bundle! {
     pub struct Burst<T> {
         status: Sig,
         on_card: Sig,
-        /// Where the whole access lies in its beats. If its length is zero, nothing moves.
-        span: Span,
+        /// Its access moves no bytes.
+        empty: Sig,
+        /// Where the access starts in its first beat, and its length if that is less than a beat.
+        lane: Sig,
+        length: Sig,
         /// The number of its first beat: its address without the low bits.
         beat: Sig,
         /// Its beats, less one.
@@ -26,7 +29,13 @@ bundle! {
 impl<T: Bundle> Burst<T> {
     /// Whether it goes to the memory port.
     pub fn on_bus(self) -> Sig {
-        self.span.length.any() & !self.on_card
+        !self.empty & !self.on_card & self.status.is_zero()
+    }
+
+    /// With another tag.
+    pub fn tagged<U>(self, tag: U) -> Burst<U> {
+        let Burst { status, on_card, empty, lane, length, beat, more, last, .. } = self;
+        Burst { status, on_card, empty, lane, length, beat, more, last, tag }
     }
 
     /// Without the address bits that only the memory port needs.
@@ -39,13 +48,16 @@ impl<T: Bundle> Burst<T> {
 }
 
 /// One burst a cycle, with a latency of one.
-pub fn bursts<T: Bundle>(profile: &Profile, accesses: Stream<(Checked, T)>) -> Stream<Burst<T>> {
+pub fn bursts<T: Bundle>(
+    profile: &Profile,
+    accesses: Stream<(Checked, T)>,
+) -> Stream<(Burst<T>, Pages)> {
     let lane_bits = log2(profile.beat_bytes());
     let burst_bits = log2((4096 / profile.beat_bytes()).min(256));
     module("bursts", || {
-        let (Checked { status, on_card, address, length }, tag) = accesses.data;
-        let span = Span { lane: address.low(lane_bits), length };
-        let more = last_byte(span.lane, length).1.when(length.any());
+        let (Checked { status, on_card, address, length, pages }, tag) = accesses.data;
+        let (lane, empty) = (address.low(lane_bits), length.is_zero());
+        let more = last_byte(lane, length).1.when(!empty);
         let (active, finished) = (reg("active", 1), wire("finished", 1));
         let free = !active.q | finished.q;
         let start = accesses.take(free);
@@ -54,10 +66,23 @@ pub fn bursts<T: Bundle>(profile: &Profile, accesses: Stream<(Checked, T)>) -> S
         let (beat, left) = (reg_like("beat", address.above(lane_bits)), reg_like("left", more));
         let room = (!beat.q.low(burst_bits)).zext(more.width());
         let last = left.q.le(room);
-        let burst = Burst { status, on_card, span, beat: low(), more: low(), last, tag }
-            .sampled("access", start);
+        let burst = Burst {
+            status,
+            on_card,
+            empty,
+            lane,
+            length: length.low(lane_bits),
+            beat: low(),
+            more: low(),
+            last,
+            tag,
+        }
+        .sampled("access", start);
         let more_here = last.mux(left.q, room).low(burst_bits);
-        let out = Stream::new(active.q, Burst { beat: beat.q, more: more_here, last, ..burst });
+        let out = Stream::new(
+            active.q,
+            (Burst { beat: beat.q, more: more_here, last, ..burst }, pages.sampled("pages", start)),
+        );
         finished.drive(out.fire() & last);
         beat.load(out.fire(), cat([zero(burst_bits), beat.q.above(burst_bits) + 1]));
         left.load(out.fire(), left.q + !room);

@@ -3,13 +3,14 @@
 //! It never stalls. A wide profile checks an access a cycle, with a latency of three.
 //!
 //! A failed write *halts* its connection, so that the packets behind it in the pipeline change
-//! nothing. Only the responses to earlier READs may still read.
+//! nothing. Only earlier READs and atomics may still be answered.
 
 use tidewire_spec::rings::Status;
 use tidewire_spec::rings::signals::Key;
 use tidewire_spec::tables::Table;
 use tidewire_spec::tables::signals::{DomainRow, RegionRow};
 
+use super::pages::Pages;
 use super::{Access, Purpose};
 use crate::context::Context;
 use crate::rtl::*;
@@ -21,7 +22,8 @@ bundle! {
     pub struct Request {
         /// An earlier stage's verdict.
         status: Sig,
-        writes: Sig,
+        /// It places a packet, and halts the connection if it fails.
+        places: Sig,
         access: Access,
     }
 
@@ -29,9 +31,10 @@ bundle! {
     pub struct Checked {
         status: Sig,
         on_card: Sig,
+        /// On the bus, or if `pages` are used, from the start of the first. Aligned after a failure.
         address: Sig,
-        /// Zero after a failure.
         length: Sig,
+        pages: Pages,
     }
 
     /// What is known once the rows have been read.
@@ -43,6 +46,7 @@ bundle! {
         region_length: Sig,
         on_card: Sig,
         base: Sig,
+        pages: Pages,
         end: Sig,
     }
 }
@@ -53,10 +57,13 @@ fn permitted(access: Access, region: Row<RegionRow<Sig>, ()>, domain: DomainRow<
     let right = access.purpose.is(Purpose::LocalRead)
         | (access.purpose.is(Purpose::LocalWrite) & row.local_write)
         | (access.purpose.is(Purpose::RemoteRead) & row.remote_read)
-        | (access.purpose.is(Purpose::RemoteWrite) & row.remote_write);
+        | (access.purpose.is(Purpose::RemoteWrite) & row.remote_write)
+        | (access.purpose.is(Purpose::RemoteAtomic) & row.remote_atomic);
     let keyed = key.entropy.eq(row.entropy) & key.reserved.is_zero() & domain.domain.eq(row.domain);
     let ring = access.purpose.is(Purpose::Ring);
-    region.in_use & row.valid & ring.mux(row.rings, !row.rings & keyed & right)
+    region.in_use
+        & row.valid
+        & ring.mux(row.rings, keyed & row.rings.mux(access.purpose.is(Purpose::Attachment), right))
 }
 
 /// Checks each request. Returns a pulse for each, in order, with the verdict and the request's tag.
@@ -84,7 +91,15 @@ pub fn check<T: Bundle>(cx: &Context, requests: Stream<(Request, T)>) -> (Sig, (
             distance: access.address.zext(65) - region.start.zext(65),
             region_length: region.length.low(length_bits),
             on_card: region.on_card,
-            base: region.bus_address.low(bus_bits) + access.offset.zext(bus_bits),
+            base: region
+                .paged
+                .mux(region.first_offset.zext(bus_bits), region.bus_address.low(bus_bits))
+                + access.offset.zext(bus_bits),
+            pages: Pages {
+                used: region.paged,
+                table: region.bus_address.bits(3..bus_bits),
+                log2_size: region.log2_page,
+            },
             end: access.offset.zext(33) + access.length.zext(33),
         };
         let halted = Mirror::new("halted", low(), profile.connections);
@@ -98,9 +113,14 @@ pub fn check<T: Bundle>(cx: &Context, requests: Stream<(Request, T)>) -> (Sig, (
         let inside = seen.distance.above(length_bits).is_zero()
             & reach.le(seen.region_length.zext(length_bits + 1));
         let refused = total.any() & !(seen.permitted & inside);
-        let misfit = seen.end.gt(total.zext(33)) | (at_end & seen.end.ne(total.zext(33)));
-        let remote = purpose.is_one_of(&[Purpose::RemoteRead, Purpose::RemoteWrite]);
-        let answering = purpose.is(Purpose::RemoteRead) & !request.writes;
+        let address = seen.base + distance.zext(bus_bits);
+        let unaligned = purpose.is(Purpose::RemoteAtomic)
+            & (address | request.access.address.low(bus_bits)).low(3).any();
+        let misfit =
+            unaligned | seen.end.gt(total.zext(33)) | (at_end & seen.end.ne(total.zext(33)));
+        let remote =
+            purpose.is_one_of(&[Purpose::RemoteRead, Purpose::RemoteWrite, Purpose::RemoteAtomic]);
+        let answering = remote & !request.places;
         let moves = !purpose.is(Purpose::Nothing);
         // A stray packet that is only thrown away must not count against the connection it names.
         let connected = !purpose.is(Purpose::Ring) & (moves | request.status.any());
@@ -120,7 +140,7 @@ pub fn check<T: Bundle>(cx: &Context, requests: Stream<(Request, T)>) -> (Sig, (
             code(Status::Ok),
         );
         halted.show(
-            deciding & connected & request.writes & status.any(),
+            deciding & connected & request.places & status.any(),
             connection,
             high(),
             domains.renewed,
@@ -128,11 +148,17 @@ pub fn check<T: Bundle>(cx: &Context, requests: Stream<(Request, T)>) -> (Sig, (
         domains.locked.drive(flag("under_way", start, regions.loaded) | deciding);
         domains.write.drive((low(), ()));
 
-        let address = seen.base + distance.zext(bus_bits);
-        let checked =
-            Checked { status, on_card: seen.on_card, address, length: length.when(moves) };
+        let checked = Checked {
+            status,
+            on_card: seen.on_card,
+            address,
+            length: length.when(moves),
+            pages: seen.pages,
+        };
         let (checked, tag) = (checked, tag).delayed("checked");
-        let length = checked.length.when(checked.status.is_zero());
-        (flag("checked", deciding, high()), (Checked { length, ..checked }, tag))
+        let (passed, lane_bits) = (checked.status.is_zero(), log2(profile.beat_bytes()));
+        let address =
+            cat([checked.address.low(lane_bits).when(passed), checked.address.above(lane_bits)]);
+        (flag("checked", deciding, high()), (Checked { address, ..checked }, tag))
     })
 }

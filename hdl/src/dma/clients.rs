@@ -1,81 +1,133 @@
-//! The four things that the transport asks of memory.
+//! What the transport asks of memory.
 //!
-//! Each takes a stream of requests with tags, keeps many in flight, and returns the tags in order.
+//! Each call takes a stream of requests with tags, keeps many in flight, and returns the tags in order.
 
 use tidewire_spec::record::Record;
-use tidewire_spec::rings::{Completion, Descriptor};
+use tidewire_spec::rings::Descriptor;
 
-use super::engine::{CompletionClient, PayloadClient, ReadClient};
-use super::{Access, Dma, Fetch, Fetched, Loaded, Placement, Purpose, Slot, Span};
+use super::check::Request;
+use super::engine::{PayloadClient, ReadClient, RecordClient};
+use super::reader::ReadBeat;
+use super::{Access, Dma, Fetch, Fetched, MAX_BATCH, Purpose, Transfer};
 use crate::rtl::*;
-use crate::stream::{Fifo, Inlet, Stream};
+use crate::stream::{Beat, Inlet, Realign, Stream, last_byte, read_out, realign};
 
 /// The two ends of a client.
-struct Tracked<R, O, T> {
+struct Tracked<R, T> {
     /// The requests that go to the engine.
     requests: Stream<R>,
-    /// Takes their outcomes, and always has room.
-    finished: Inlet<O>,
-    /// Every tag, with its outcome: zero if it did not go to the engine.
-    results: Stream<(O, T)>,
+    /// Takes their statuses, and always has room.
+    finished: Inlet<Sig>,
+    /// Every tag, with its status: `Ok` if it did not go to the engine.
+    results: Stream<(Sig, T)>,
+}
+
+/// Keeps only the results that are `last`, each with the first failure since the one before.
+pub(super) fn first_failure<T: Bundle>(results: Stream<(Sig, T)>, last: Sig) -> Stream<(Sig, T)> {
+    let ((status, tag), so_far) = (results.data, reg("first_failure", 4));
+    let status = so_far.q.any().mux(so_far.q, status);
+    so_far.load(results.fire(), status.when(!last));
+    results.with((status, tag)).filter(last)
 }
 
 impl Dma<'_> {
-    /// Keeps the tags of `items` in order. Only those that are `needed` go to the engine.
-    fn track<R: Bundle, O: Bundle, T: Bundle>(
+    /// Keeps the tags of up to `depth` items in order. Only those that are `needed` go to the engine.
+    fn track<R: Bundle, T: Bundle>(
         &self,
         items: Stream<(R, T)>,
         needed: Sig,
-        outcome: O,
-    ) -> Tracked<R, O, T> {
-        let profile = &self.cx.profile;
-        let returned = wire("returned", 1);
-        let [requests, tags] = items.limit(profile.in_flight, returned.q).fork();
-        let tags = tags.map(|(_, tag)| (needed, tag)).queue("tags", profile, profile.in_flight);
-        let (finished, outcomes) = Stream::later("outcome", outcome);
-        let outcomes = outcomes.queue("outcomes", profile, profile.in_flight);
-        let results = tags.join_if(tags.data.0, outcomes);
+        depth: usize,
+    ) -> Tracked<R, T> {
+        let (profile, returned) = (&self.cx.profile, wire("returned", 1));
+        let [requests, tags] = items.limit(depth, returned.q).fork();
+        let tags = tags.map(|(_, tag)| (needed, tag)).queue("tags", profile, depth);
+        let (finished, statuses) = Stream::later("status", zero(4));
+        let results = tags.join_if(tags.data.0, statuses.queue("statuses", profile, depth));
         returned.drive(results.fire());
         self.cx.busy(tags.valid);
         Tracked {
             requests: requests.filter(needed).map(|(request, _)| request),
             finished,
-            results: results.map(|((needed, tag), outcome)| (outcome.when(needed), tag)),
+            results: results.map(|((needed, tag), status)| (status.when(needed), tag)),
         }
     }
 
-    /// Reads into a buffer of `buffer_bytes`, once there is room. Returns each tag when its data is
-    /// whole, and the buffer's beats, aligned as they were in memory.
-    pub fn read<T: Bundle>(
+    /// Adds a client that reads. Returns where each read starts in its first beat, and its beats.
+    fn reader(&mut self, requests: Stream<(Sig, Access)>) -> ((Sig, Sig), Stream<ReadBeat>) {
+        let shape = ReadBeat::shape(&self.cx.profile);
+        let (checked, (inlet, beats)) =
+            (wire_like("checked", (low(), shape.lane)), Stream::later("beat", shape));
+        let requests = requests.map(|(status, access)| Request { status, places: low(), access });
+        self.readers.push(ReadClient { requests, checked, beats: inlet });
+        (checked.q, beats)
+    }
+
+    /// Reads into a buffer of `depth` beats, once it has room for the `beats` that a request fills.
+    /// `align` turns the data into writes, of which the last to each beat has its top byte or `last`.
+    fn buffered(
+        &mut self,
+        (requests, finished): (Stream<(Sig, Access)>, Inlet<Sig>),
+        (beats, depth): (Sig, usize),
+        align: impl FnOnce((Sig, Sig), Stream<Sig>) -> Stream<Beat>,
+    ) -> Stream<Sig> {
+        let (bits, width) = (log2(depth) + 1, self.cx.profile.width);
+        let (promised, tail, head) = (reg("promised", bits), reg("tail", bits), reg("head", bits));
+        let after = promised.q + beats.resize(bits);
+        let fits = (after - head.q).le(depth);
+        let fitted = flag("fitted", requests.valid & !requests.ready.q & fits, high());
+        let admitted = requests.gate(if self.cx.profile.is_narrow() { fitted } else { fits });
+        promised.load(admitted.fire(), after);
+
+        let (checked, arriving) = self.reader(admitted);
+        let [data, statuses] = arriving.fork();
+        finished.connect(statuses.filter(arriving.data.last).with(arriving.data.status));
+        let writes = align(checked, data.with(arriving.data.data));
+        let (writing, Beat { data, keep, last, .. }) = (writes.take(high()), writes.data);
+        let slots = Ram::new("buffer", zero(width), depth);
+        slots.write(
+            if keep.constant().is_some() { writing } else { keep.when(writing) },
+            tail.q.low(bits - 1),
+            data,
+        );
+        tail.load(writing & (keep.msb() | last), tail.q + 1);
+        let (out, pop) = read_out(slots, head.q.ne(tail.q), head.q.low(bits - 1));
+        head.load(pop, head.q + 1);
+        out
+    }
+
+    /// Reads whole beats into a buffer of `buffer_bytes`. Returns each tag when its data is there.
+    pub(super) fn read<T: Bundle>(
         &mut self,
         name: &str,
         accesses: Stream<(Access, T)>,
         buffer_bytes: usize,
-    ) -> (Stream<(Loaded, T)>, Stream<Sig>) {
-        let profile = self.cx.profile;
-        let (lane_bits, depth) = (log2(profile.beat_bytes()), buffer_bytes / profile.beat_bytes());
+    ) -> (Stream<(Sig, T)>, Stream<Sig>) {
+        let (profile, length) = (self.cx.profile, accesses.data.0.length);
         module(name, || {
-            let beat = wire_like("beat", (low(), zero(profile.width)));
-            let buffer = Fifo::new("buffer", Stream::new(beat.q.0, beat.q.1), depth);
-
-            // Its alignment is not known yet, so a read is promised two beats more than its length.
-            let bits = log2(depth) + 2;
-            let access = accesses.data.0;
-            let needed = !access.purpose.is(Purpose::Nothing);
-            let most = access.length.above(lane_bits).resize(bits) + 2;
-            let promised = reg("promised", bits);
-            let outcome = Loaded { status: zero(4), span: Span::shape(&profile) };
-            let Tracked { requests, finished, results } = self.track(accesses, needed, outcome);
-            let admitted = requests.gate((promised.q + buffer.behind.zext(bits) + most).le(depth));
-
-            let (outcomes, ended) = Stream::later("ended", outcome);
-            let promises = Stream::new(admitted.fire(), most).fifo("promises", profile.in_flight);
-            let kept = promises.take(ended.fire());
-            promised.next(promised.q + most.when(admitted.fire()) - promises.data.when(kept));
-            finished.connect(ended);
-            self.readers.push(ReadClient { accesses: admitted, beat, finished: outcomes });
-            (results, buffer.out)
+            let Tracked { requests, finished, results } =
+                self.track(accesses, length.any(), profile.in_flight);
+            let size =
+                (length.above(log2(profile.beat_bytes())), buffer_bytes / profile.beat_bytes());
+            let whole =
+                |data| Beat { data, keep: ones(profile.beat_bytes()), last: low(), bad: low() };
+            (
+                results,
+                self.buffered(
+                    (requests.map(|access| (zero(4), access)), finished),
+                    size,
+                    |_, data| data.map(whole),
+                ),
+            )
         })
+    }
+
+    /// Reads aligned records of `bytes`, which are taken at once. Returns each status and record.
+    pub fn peek(&mut self, accesses: Stream<Access>, bytes: usize) -> Stream<(Sig, Sig)> {
+        let profile = self.cx.profile;
+        self.reader(accesses.map(|access| (zero(4), access)))
+            .1
+            .record(&profile, bytes)
+            .half("record")
     }
 
     /// Reads descriptors, up to `ahead` before they are taken. Returns each with its fetch's tag.
@@ -87,54 +139,109 @@ impl Dma<'_> {
     ) -> Stream<(Fetched, T)> {
         let profile = self.cx.profile;
         let accesses = fetches.map(|(Fetch { ring, index, count }, tag)| {
-            let access = ring.access(&profile, Descriptor::BYTES, index, count);
-            let access = Access { purpose: access.purpose.when(count.any()), ..access };
-            (access, ((index, count), tag))
+            (ring.access(&profile, Descriptor::BYTES, index, count), ((index, count), tag))
         });
         let (batches, beats) = self.read(name, accesses, ahead * Descriptor::BYTES);
         module("unbatch", || {
-            let (loaded, ((first, count), tag)) = batches.data;
-            let position = reg("position", log2(super::MAX_BATCH));
+            let (status, ((first, count), tag)) = batches.data;
+            let position = reg("position", log2(MAX_BATCH));
             let last = (position.q.zext(count.width()) + 1).ge(count);
             let images = beats.gather_words(Descriptor::BYTES / profile.beat_bytes());
-            let out = batches.repeat_until(last).join_if(loaded.span.length.any(), images);
+            let out = batches.repeat_until(last).join_if(count.any(), images);
             position.load(out.fire(), (position.q + 1).when(!last));
             let index =
                 cat([first.low(position.q.width()) + position.q, first.above(position.q.width())]);
-            out.with((
-                Fetched { status: loaded.status, index, descriptor: decode(images.data) },
-                tag,
-            ))
+            out.with((Fetched { status, index, descriptor: decode(images.data) }, tag))
         })
     }
 
-    /// Writes `payload` where `placements` say. Returns each status once memory has replied.
+    /// Gathers payload into the send buffer, where `transfers` say. Returns each packet's status when
+    /// it is whole, and the buffer's beats, which are there even after a failure.
+    pub fn load<T: Bundle>(
+        &mut self,
+        transfers: Stream<(Transfer, T)>,
+    ) -> (Stream<(Sig, T)>, Stream<Sig>) {
+        let profile = self.cx.profile;
+        module("load", || {
+            let parts = self
+                .walk_lists(transfers)
+                .map(|(part, tag)| (part, ([part.last, part.status], tag)));
+            let Transfer { payload, .. } = parts.data.0;
+            let Tracked { requests, finished, results } =
+                self.track(parts, payload.length.any(), profile.in_flight);
+            // A beat that the next part goes on in is counted with that part.
+            let (lane, more) = last_byte(payload.lane, payload.length);
+            let size = (
+                more.plus(lane.all() | !payload.continued),
+                profile.send_buffer_bytes / profile.beat_bytes(),
+            );
+            let spans =
+                Stream::new(requests.fire(), payload).queue("spans", &profile, profile.in_flight);
+            let beats = self.buffered(
+                (requests.map(|part| (part.status, part.access)), finished),
+                size,
+                |checked, data| {
+                    let lanes = Stream::new(checked.0, checked.1).queue(
+                        "lanes",
+                        &profile,
+                        profile.in_flight,
+                    );
+                    let jobs = spans.join(lanes).map(|(span, from_lane)| Realign {
+                        from_lane,
+                        to_lane: span.lane,
+                        length: span.length,
+                        discard: low(),
+                        retains: low(),
+                        joins: span.continued,
+                    });
+                    realign(&profile, jobs, data)
+                },
+            );
+            let (status, ([last, earlier], tag)) = results.data;
+            (first_failure(results.with((earlier.any().mux(earlier, status), tag)), last), beats)
+        })
+    }
+
+    /// Scatters `payload` where `transfers` say. Returns each packet's status once memory has replied.
     pub fn place<T: Bundle>(
         &mut self,
-        placements: Stream<(Placement, T)>,
+        transfers: Stream<(Transfer, T)>,
         payload: Stream<Sig>,
     ) -> Stream<(Sig, T)> {
         module("place", || {
-            let Placement { status, access, payload: span } = placements.data.0;
+            let parts = self.walk_lists(transfers).map(|(part, tag)| (part, (part.last, tag)));
+            let Transfer { status, access, payload: span, .. } = parts.data.0;
             let needed = status.any() | !access.purpose.is(Purpose::Nothing) | span.length.any();
-            let Tracked { requests, finished, results } = self.track(placements, needed, status);
-            self.payload = Some(PayloadClient { placements: requests, payload, finished });
-            results
+            let Tracked { requests, finished, results } =
+                self.track(parts, needed, self.cx.profile.in_flight);
+            self.payload = Some(PayloadClient { transfers: requests, payload, finished });
+            let (status, (last, tag)) = results.data;
+            first_failure(results.with((status, tag)), last)
         })
     }
 
-    /// Writes completions. Returns each status once memory has replied.
-    pub fn complete<T: Bundle>(&mut self, slots: Stream<(Slot, T)>) -> Stream<(Sig, T)> {
+    /// Writes aligned records, with up to `depth` in flight. Returns each status once memory has
+    /// replied. An access of no length writes nothing, but keeps its place in the order.
+    pub fn store<T: Bundle>(
+        &mut self,
+        stores: Stream<((Access, Sig), T)>,
+        depth: usize,
+    ) -> Stream<(Sig, T)> {
         let profile = self.cx.profile;
-        module("complete", || {
+        module("store", || {
             let Tracked { requests, finished, results } =
-                self.track(slots, slots.data.0.write, zero(4));
-            let [accesses, completions] = requests.fork();
-            let accesses = accesses
-                .map(|slot| slot.ring.access(&profile, Completion::BYTES, slot.index, high()));
-            let completions = completions.map(|slot| slot.completion);
-            let completions = completions.queue("completions", &profile, profile.by_width(1, 16));
-            self.completions = Some(CompletionClient { accesses, completions, finished });
+                self.track(stores, stores.data.0.0.length.any(), depth);
+            let [accesses, records] = requests.fork();
+            let records = records.map(|(_, record)| record).queue(
+                "records",
+                &profile,
+                profile.by_width(1, depth.min(16)),
+            );
+            self.writers.push(RecordClient {
+                accesses: accesses.map(|(access, _)| access),
+                records,
+                finished,
+            });
             results
         })
     }

@@ -5,8 +5,10 @@ mod bursts;
 mod check;
 mod clients;
 mod engine;
+mod lists;
+mod pages;
 mod reader;
 mod writer;
 
 pub use access::*;
-pub use engine::{Dma, DmaPorts};
+pub use engine::{Dma, DmaPorts, outstanding_at};

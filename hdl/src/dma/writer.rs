@@ -1,110 +1,78 @@
-//! The write channels of the memory port, which carry received payload and completions.
+//! The write channels of the memory port, which carry received payload and small records.
 //!
 //! An access is finished when memory has replied to its last burst.
 
 use tidewire_spec::Profile;
-use tidewire_spec::record::Record;
-use tidewire_spec::rings::{self, Status, signals::Completion};
+use tidewire_spec::rings::Status;
 
-use super::bursts::{Burst, address_channel, bursts};
-use super::check::Checked;
-use super::{Span, WordAccess};
+use super::WordAccess;
+use super::bursts::{Burst, address_channel};
 use crate::rtl::*;
-use crate::stream::{Realign, Stream, position, realign};
+use crate::stream::{Beat, Stream, position};
 
 bundle! {
-    /// Where an access's data comes from.
-    pub struct Origin {
-        is_completion: Sig,
-        /// What it takes out of the receive buffer.
-        payload: Span,
-    }
-
     /// A burst whose data has gone.
     struct Written {
         status: Sig,
         on_bus: Sig,
         last: Sig,
-        is_completion: Sig,
+        client: Sig,
     }
 }
 
-/// What has been written.
-pub struct Writes {
-    /// Each access's status, and whether it was a completion.
-    pub finished: Stream<(Sig, Sig)>,
-    /// Writes to the card's own RAM.
-    pub card: Stream<WordAccess>,
-}
-
-/// Carries out `accesses`. Each takes its span of `payload`, or one of `completions`.
+/// Carries out `bursts`. A tag has one bit for each stream of `records`, and with none set the data
+/// is `payload`. Each record is aligned to its size, and may be written in part.
+///
+/// Returns each access's status and tag, and the writes to the card's own RAM.
 pub fn writer(
     profile: &Profile,
-    accesses: Stream<(Checked, Origin)>,
-    payload: Stream<Sig>,
-    completions: Stream<Completion<Sig>>,
-) -> Writes {
+    bursts: Stream<Burst<Sig>>,
+    payload: Stream<Beat>,
+    records: &[Stream<Sig>],
+) -> (Stream<[Sig; 2]>, Stream<WordAccess>) {
     module("writer", || {
-        let [to_realign, to_cut] = accesses.fork();
-        let jobs = to_realign.map(|(checked, Origin { payload, .. })| Realign {
-            from_lane: payload.lane,
-            to_lane: checked.address.low(payload.lane.width()),
-            length: payload.length,
-            discard: checked.length.is_zero(),
-        });
-        let jobs =
-            jobs.filter(jobs.data.length.any()).queue("jobs", profile, profile.by_width(1, 8));
-        let aligned = realign(profile, jobs, payload);
-
-        let to_cut = to_cut.map(|(checked, origin)| (checked, origin.is_completion));
-        let [asked, due] = bursts(profile, to_cut).fork();
+        let [asked, due] = bursts.fork();
         address_channel(profile, "m_axi_aw", asked);
         let due =
             due.map(|burst| burst.for_card(profile)).queue("due", profile, profile.by_width(1, 8));
-        let Burst { status, on_card, span, beat, more, last, tag: is_completion } = due.data;
-        let (moves, on_bus) = (span.length.any(), due.data.on_bus());
+        let Burst { status, on_card, empty, lane, length, beat, more, last, tag: client } =
+            due.data;
+        let (on_bus, count) = (due.data.on_bus(), reg("count", more.width()));
+        let (ending, beat) = (count.q.eq(more), beat + count.q.resize(beat.width()));
 
-        let count = reg("count", more.width());
-        let ending = count.q.eq(more);
-        let steps = due.join_if(is_completion, completions).repeat_until(ending);
-        let steps = steps.join_if(moves & !is_completion, aligned);
+        let with_records = records.iter().enumerate().fold(due.with(()), |due, (bit, &record)| {
+            due.join_if(client.bit(bit), record).with(())
+        });
+        let steps = with_records.repeat_until(ending).join_if(!empty & client.is_zero(), payload);
         count.load(steps.fire(), (count.q + 1).when(!ending));
-        let completion = completion_beat(profile, completions.data, span.lane, count.q);
-        let (data, strobes) = is_completion.mux(completion, (aligned.data.data, aligned.data.keep));
+        let record = one_hot_mux(records.iter().enumerate().map(|(bit, record)| {
+            let copies = cat(vec![record.data; profile.width.div_ceil(record.data.width())]);
+            (client.bit(bit), pick(beat, &copies.chunks(profile.width)))
+        }));
+        // Records are made of whole pairs of words.
+        let pairs = (0..profile.beat_bytes())
+            .map(|byte| (lit(lane.width(), byte & !7) - lane).lt(length) | length.is_zero());
+        let (data, strobes) =
+            client.any().mux((record, cat(pairs)), (payload.data.data, payload.data.keep));
 
         let [beats, written] = steps.fork();
-        let [to_card, to_bus] = beats.filter(moves).split(on_card);
+        let [to_card, to_bus] = beats.filter(!empty & status.is_zero()).split(on_card);
         output("m_axi_wdata", data);
         output("m_axi_wstrb", strobes);
         output("m_axi_wlast", ending);
         output("m_axi_wvalid", to_bus.valid);
         to_bus.ready.drive(input("m_axi_wready", 1));
-        let card = card_words(to_card.with((data, strobes)), beat + count.q.resize(beat.width()));
+        let card = card_words(to_card.with((data, strobes)), beat);
 
         // The card's RAM sends no reply, so its bursts count as written only once they have gone.
-        let written = written.gate(!to_card.valid).filter(ending);
-        let written = written.with(Written { status, on_bus, last, is_completion });
-        Writes {
-            finished: await_replies(written.queue("written", profile, 2 * profile.in_flight)),
-            card,
-        }
+        let written = written.gate(!to_card.valid).filter(ending).with(Written {
+            status,
+            on_bus,
+            last,
+            client,
+        });
+        (await_replies(written.queue("written", profile, 2 * profile.in_flight)), card)
     })
-}
-
-/// The data and strobes of beat `count` of a completion that starts at byte `lane`.
-fn completion_beat(
-    profile: &Profile,
-    completion: Completion<Sig>,
-    lane: Sig,
-    count: Sig,
-) -> (Sig, Sig) {
-    let (image, bytes) = (encode(completion), rings::Completion::BYTES);
-    if profile.beat_bytes() <= bytes {
-        return (pick(count, &image.chunks(profile.width)), ones(profile.beat_bytes()));
-    }
-    let places = 0..profile.beat_bytes() / bytes;
-    let strobes = places.clone().map(|place| lane.above(log2(bytes)).eq(place).fill(bytes));
-    (cat(places.map(|_| image)), cat(strobes))
 }
 
 /// Writes beats of data and strobes to the card's RAM, one word at a time.
@@ -122,13 +90,11 @@ fn card_words(beats: Stream<(Sig, Sig)>, beat: Sig) -> Stream<WordAccess> {
     words.with(access).half("card")
 }
 
-fn await_replies(written: Stream<Written>) -> Stream<(Sig, Sig)> {
-    let Written { status, on_bus, last, is_completion } = written.data;
+fn await_replies(written: Stream<Written>) -> Stream<[Sig; 2]> {
+    let Written { status, on_bus, last, client } = written.data;
     let replies = Stream::new(input("m_axi_bvalid", 1), input("m_axi_bresp", 2).msb());
     output("m_axi_bready", replies.ready.q);
-    let answered = written.join_if(on_bus, replies);
-    let failed = reg("failed", 1);
-    let failing = failed.q | (on_bus & replies.data);
-    failed.load(answered.fire(), failing & !last);
-    answered.filter(last).with((failing.mux(code(Status::MemoryError), status), is_completion))
+    let status = (on_bus & replies.data).mux(code(Status::MemoryError), status);
+    super::clients::first_failure(written.join_if(on_bus, replies).with((status, client)), last)
+        .map(|(status, client)| [status, client])
 }

@@ -4,7 +4,7 @@
 //! that is not whole is filled with zeros, whose effect is then undone or allowed for.
 
 use num_bigint::BigUint;
-use tidewire_spec::headers::{CRC_BYTES, IP_AT, VARIANT_BYTES};
+use tidewire_spec::headers::{CRC_BYTES, IP_AT, TAG_BYTES, VARIANT_BYTES};
 
 use crate::rtl::*;
 use crate::stream::{Beat, Stream};
@@ -49,16 +49,21 @@ fn running(start: u32, step: Sig, last: Sig, data: Sig) -> Sig {
 
 /// Beat `position` of a frame as the ICRC sees it (InfiniBand, annex A17.3.3).
 ///
-/// The ICRC starts at all ones, and takes eight bytes of ones in place of the Ethernet header. Four of
-/// those bring it to zero, so it may as well start there, with zeros up to the other four.
-pub fn as_invariant(data: Sig, position: Sig) -> Sig {
-    let bytes = data.width() / 8;
+/// The ICRC starts at all ones, and takes eight bytes of ones in place of the Ethernet header. It may
+/// as well start at zero, take zeros, and add the state that it would have had to the next four bytes.
+pub fn as_invariant(data: Sig, position: Sig, tagged: Sig) -> Sig {
+    let (bytes, state) = (data.width() / 8, advance(!0, 32).to_le_bytes());
     cat(data.chunks(8).into_iter().enumerate().map(|(lane, byte)| {
-        let is_among = |offsets: &mut dyn Iterator<Item = usize>| {
-            any(offsets.filter(|at| at % bytes == lane).map(|at| position.eq(at / bytes)))
+        let is_among = |offsets: &[usize], tag: usize| {
+            let offsets = offsets.iter().map(|at| at + tag).filter(|at| at % bytes == lane);
+            any(offsets.map(|at| position.eq(at / bytes)))
         };
-        let skipped = is_among(&mut (0..IP_AT - 4));
-        byte.when(!skipped) | is_among(&mut (IP_AT - 4..IP_AT).chain(VARIANT_BYTES)).fill(8)
+        let either =
+            |offsets: &[usize]| tagged.mux(is_among(offsets, TAG_BYTES), is_among(offsets, 0));
+        let ethernet: Vec<_> = (0..IP_AT).collect();
+        let skipped = is_among(&ethernet, 0) | either(&ethernet);
+        let added = one_hot_mux((0..4).map(|n| (either(&[IP_AT + n]), lit(8, state[n]))));
+        (byte.when(!skipped) | either(&VARIANT_BYTES).fill(8)) ^ added
     }))
 }
 

@@ -1,25 +1,24 @@
 //! Between the bytes at the start of a frame and the fields of its headers.
 
-use tidewire_spec::headers::signals::{Aeth, Bth, Ethernet, Ipv4, Reth, Udp};
-use tidewire_spec::headers::{self, BTH_AT, EXTENSION_AT, IP_AT, UDP_AT};
-use tidewire_spec::record::Record;
+use tidewire_spec::headers::signals::{Bth, Ethernet, Ipv4, Udp};
+use tidewire_spec::headers::{BTH_AT, EXTENSION_AT, IP_AT, UDP_AT};
 
+use super::EXTENSION_BYTES;
 use crate::rtl::*;
 
 /// The length of the longest run of headers.
-pub const HEADER_BYTES: usize = EXTENSION_AT + headers::Reth::BYTES;
+pub const HEADER_BYTES: usize = EXTENSION_AT + EXTENSION_BYTES;
 /// An IPv4 header's first byte, when it has no options.
 pub const IP_VERSION: u8 = 0x45;
 
 bundle! {
-    /// Every header of a RoCEv2 frame. The two extended headers lie in the same place.
+    /// Every header of a RoCEv2 frame. A VLAN tag is not among them.
     pub struct Headers {
         ethernet: Ethernet<Sig>,
         ip: Ipv4<Sig>,
         udp: Udp<Sig>,
         bth: Bth<Sig>,
-        reth: Reth<Sig>,
-        aeth: Aeth<Sig>,
+        extension: Sig,
     }
 }
 
@@ -32,22 +31,19 @@ impl Headers {
             ip: decode(between(IP_AT, UDP_AT)),
             udp: decode(between(UDP_AT, BTH_AT)),
             bth: decode(between(BTH_AT, EXTENSION_AT)),
-            reth: decode(between(EXTENSION_AT, HEADER_BYTES)),
-            aeth: decode(between(EXTENSION_AT, EXTENSION_AT + headers::Aeth::BYTES)),
+            extension: frame.bits(8 * EXTENSION_AT..8 * HEADER_BYTES),
         }
     }
 
-    /// A frame's first [`HEADER_BYTES`]. An extended header that it lacks must be zero.
+    /// A frame's first [`HEADER_BYTES`].
     pub fn to_bytes(self) -> Sig {
-        let reth = encode(self.reth).swap_bytes();
-        let extension = reth | encode(self.aeth).swap_bytes().zext(reth.width());
         let fixed = [
             encode(self.ethernet).low(8 * IP_AT),
             encode(self.ip),
             encode(self.udp),
             encode(self.bth),
         ];
-        cat(fixed.map(Sig::swap_bytes).into_iter().chain([extension]))
+        cat(fixed.map(Sig::swap_bytes).into_iter().chain([self.extension]))
     }
 }
 

@@ -6,6 +6,7 @@ mod gmii;
 mod headers;
 mod packets;
 mod parser;
+mod pause;
 mod receive;
 mod transmit;
 
@@ -14,5 +15,6 @@ mod tests;
 
 pub use gmii::{Gmii, gmii_receive, gmii_transmit};
 pub use packets::*;
+pub use pause::Pressure;
 pub use receive::receive;
 pub use transmit::transmit;

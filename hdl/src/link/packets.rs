@@ -1,12 +1,37 @@
 //! What the transport and the link hand each other: a packet's header fields, apart from its payload.
 
 use tidewire_spec::headers::signals::{Aeth, Reth};
-use tidewire_spec::headers::{self, EXTENSION_AT};
-use tidewire_spec::record::{Code, Record};
-use tidewire_spec::wire::{Opcode, PSN_BITS};
+use tidewire_spec::headers::{EXTENSION_AT, TAG_BYTES};
+use tidewire_spec::record::Code;
+use tidewire_spec::wire::Opcode::{self, *};
+use tidewire_spec::wire::PSN_BITS;
 
 use crate::dma::{LENGTH_BITS, Span};
 use crate::rtl::*;
+
+/// The length of the longest extended headers: an atomic's.
+pub const EXTENSION_BYTES: usize = 28;
+
+/// The extended headers of each opcode that has any, by their length.
+const EXTENSIONS: [(usize, &[Opcode]); 6] = [
+    (
+        4,
+        &[
+            SendLastImmediate,
+            SendOnlyImmediate,
+            WriteLastImmediate,
+            ReadResponseFirst,
+            ReadResponseLast,
+            ReadResponseOnly,
+            Acknowledge,
+        ],
+    ),
+    (8, &[Datagram]),
+    (12, &[DatagramImmediate, AtomicAcknowledge]),
+    (16, &[WriteFirst, WriteOnly, ReadRequest, Congestion]),
+    (20, &[WriteOnlyImmediate]),
+    (EXTENSION_BYTES, &[CompareSwap, FetchAdd]),
+];
 
 bundle! {
     /// The fields of the transport headers. Those that the opcode does not have are undefined.
@@ -14,27 +39,40 @@ bundle! {
         opcode: Sig,
         psn: Sig,
         ack_request: Sig,
+        solicited: Sig,
+        /// An atomic has its address and key here too, and a datagram its Q_Key as `rkey`.
         reth: Reth<Sig>,
         aeth: Aeth<Sig>,
+        immediate: Sig,
+        /// An atomic's operand or its answer, or a datagram's source queue pair.
+        operand: Sig,
+        /// What an atomic compares with, or an outgoing datagram's `Destination`.
+        compare: Sig,
     }
 
     /// A frame that has passed every check that needs no connection state.
     pub struct Incoming {
-        /// It is not RoCE for this card. The whole frame is the payload; the rest is undefined.
+        /// It is for the firmware. The whole frame is the payload; the rest is undefined.
         raw: Sig,
+        /// It has a VLAN tag.
+        tagged: Sig,
+        /// It has an ECN mark.
+        congested: Sig,
         source_ip: Sig,
         qpn: Sig,
         transport: Transport,
-        /// Without padding. Packets whose opcode allows no payload have none.
+        /// Without padding. A datagram's starts with all its headers, and an atomic's answer is payload.
         payload: Span,
     }
 
-    /// A frame to send. Its payload waits, whole, in the send buffer.
+    /// A frame to send. Its payload waits, whole and aligned to follow its headers, in the send buffer.
     pub struct Outgoing {
         /// Without this, nothing is sent.
         send: Sig,
         /// The payload is the whole frame.
         raw: Sig,
+        /// Such a frame gets an ICRC.
+        seal: Sig,
         /// The payload is thrown away. This is set whenever `send` is not.
         discard: Sig,
         connection: Sig,
@@ -50,29 +88,106 @@ impl Transport {
             opcode: zero(Opcode::BITS),
             psn: zero(PSN_BITS),
             ack_request: low(),
+            solicited: low(),
             reth: blank(),
             aeth: blank(),
+            immediate: zero(32),
+            operand: zero(64),
+            compare: zero(64),
         }
     }
 
-    /// Whether a RETH follows the BTH.
-    pub fn has_reth(self) -> Sig {
-        self.opcode.is_one_of(&[Opcode::WriteFirst, Opcode::WriteOnly, Opcode::ReadRequest])
+    /// Whether the opcode is one of these.
+    pub fn is(self, opcodes: &[Opcode]) -> Sig {
+        self.opcode.is_one_of(opcodes)
     }
 
-    /// Whether an AETH follows the BTH.
-    pub fn has_aeth(self) -> Sig {
-        use Opcode::*;
-        self.opcode.is_one_of(&[ReadResponseFirst, ReadResponseLast, ReadResponseOnly, Acknowledge])
+    /// Whether it is an unreliable datagram.
+    pub fn is_datagram(self) -> Sig {
+        self.is(&[Datagram, DatagramImmediate])
     }
 
-    /// Where the payload starts in the frame.
-    pub(super) fn payload_at(self) -> Sig {
-        let after = |bytes| lit(LENGTH_BITS, EXTENSION_AT + bytes);
-        let cases = [
-            (self.has_reth(), after(headers::Reth::BYTES)),
-            (self.has_aeth(), after(headers::Aeth::BYTES)),
+    /// Whether it is an atomic request.
+    pub fn is_atomic(self) -> Sig {
+        self.is(&[CompareSwap, FetchAdd])
+    }
+
+    /// Whether it brings an immediate word.
+    pub fn has_immediate(self) -> Sig {
+        self.is(&[
+            SendLastImmediate,
+            SendOnlyImmediate,
+            WriteLastImmediate,
+            WriteOnlyImmediate,
+            DatagramImmediate,
+        ])
+    }
+
+    /// Whether it consists of headers alone.
+    pub fn is_bare(self) -> Sig {
+        self.is(&[ReadRequest, Acknowledge, AtomicAcknowledge, CompareSwap, FetchAdd, Congestion])
+    }
+
+    /// Where its headers end in a frame, which may be `tagged`.
+    pub fn payload_at(self, tagged: Sig) -> Sig {
+        let after = |bytes: usize| {
+            tagged.mux(
+                lit(LENGTH_BITS, EXTENSION_AT + TAG_BYTES + bytes),
+                lit(LENGTH_BITS, EXTENSION_AT + bytes),
+            )
+        };
+        first_of(EXTENSIONS.map(|(bytes, opcodes)| (self.is(opcodes), after(bytes))), after(0))
+    }
+
+    /// The extended headers, in the order of the wire, and then zeros.
+    pub(super) fn extension(self) -> Sig {
+        let Transport { reth, immediate, operand, compare, .. } = self;
+        let (atomic, answer, datagram) =
+            (self.is_atomic(), self.is(&[AtomicAcknowledge]), self.is_datagram());
+        let has_reth = self.is(&[WriteFirst, WriteOnly, WriteOnlyImmediate, ReadRequest]);
+        let has_aeth =
+            answer | self.is(&[ReadResponseFirst, ReadResponseLast, ReadResponseOnly, Acknowledge]);
+        let only_immediate = self.is(&[SendLastImmediate, SendOnlyImmediate, WriteLastImmediate]);
+        let remote = has_reth | atomic;
+        let words = [
+            one_hot_mux([
+                (remote, reth.address.above(32)),
+                (has_aeth, encode(self.aeth)),
+                (only_immediate, immediate),
+                (datagram, reth.rkey),
+            ]),
+            one_hot_mux([
+                (remote, reth.address.low(32)),
+                (answer, operand.above(32)),
+                (datagram, operand.low(PSN_BITS).zext(32)),
+            ]),
+            one_hot_mux([
+                (remote, reth.rkey),
+                (answer, operand.low(32)),
+                (self.is(&[DatagramImmediate]), immediate),
+            ]),
+            one_hot_mux([(has_reth, reth.length), (atomic, operand.above(32))]),
+            one_hot_mux([(self.is(&[WriteOnlyImmediate]), immediate), (atomic, operand.low(32))]),
+            compare.above(32).when(atomic),
+            compare.low(32).when(atomic),
         ];
-        first_of(cases, after(0))
+        cat(words.map(Sig::swap_bytes))
+    }
+
+    /// With the fields that `extension` holds. A datagram's DETH is left in the RETH's address.
+    pub(super) fn with_extension(self, extension: Sig) -> Self {
+        let words: Vec<_> = extension.chunks(32).into_iter().map(Sig::swap_bytes).collect();
+        let pair = |first: usize| cat([words[first + 1], words[first]]);
+        Transport {
+            reth: Reth { address: pair(0), rkey: words[2], length: words[3] },
+            aeth: decode(words[0]),
+            immediate: first_of(
+                [(self.is(&[WriteOnlyImmediate]), words[4]), (self.is_datagram(), words[2])],
+                words[0],
+            ),
+            operand: pair(3),
+            compare: pair(5),
+            ..self
+        }
     }
 }

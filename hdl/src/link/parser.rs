@@ -10,6 +10,7 @@ use tidewire_spec::wire::Opcode;
 
 use super::crc::{FCS_START, ICRC_START, Mark, as_invariant, verify};
 use super::headers::{HEADER_BYTES, Headers, IP_VERSION, fold_carries, word_sum};
+use super::pause::PAUSE_OPCODE;
 use super::{Incoming, Transport};
 use crate::context::Context;
 use crate::dma::{LENGTH_BITS, Span};
@@ -29,14 +30,35 @@ pub struct Parsed {
     /// On the last beat: the frame has passed every check.
     pub good: Sig,
     /// On the last beat of a good frame.
-    pub packet: Incoming,
+    pub packet: Packet,
+    /// Pulses, with its quanta, for a pause frame.
+    pub pause: (Sig, Sig),
 }
 
 bundle! {
+    /// An [`Incoming`], with each bit of its headers once.
+    pub struct Packet {
+        raw: Sig,
+        tagged: Sig,
+        congested: Sig,
+        source_ip: Sig,
+        bth: [Sig; 5],
+        extension: Sig,
+        payload: Span,
+    }
+
     /// What the headers say. Each part is right from the beat that completes its header.
     struct Seen {
         addressed: Sig,
         roce: Sig,
+        tagged: Sig,
+        congested: Sig,
+        pauses: Sig,
+        quanta: Sig,
+        /// It is RoCE for the firmware.
+        managed: Sig,
+        /// It is RoCE, but its headers are kept too.
+        whole: Sig,
         well_formed: Sig,
         word_sum: Sig,
         payload_at: Sig,
@@ -64,23 +86,28 @@ pub fn parser(cx: &Context, valid: Sig, beat: Beat) -> Parsed {
         let position = reg("position", LENGTH_BITS - lane_bits);
         position.load(valid & !position.q.all(), position.q + 1);
         position.clear(valid & beat.last);
-        let words = 0..HEADER_BYTES.div_ceil(profile.beat_bytes());
-        let headers = Headers::from_bytes(cat(
-            words.map(|n| beat.data.sampled("header", valid & position.q.eq(n)))
-        ));
+        let (headers, tag) = capture(valid, beat.data, position.q);
         let (valid, (beat, position)) =
             (flag("valid_1", valid, high()), (beat, position.q).delayed("first"));
 
         let passing = Passing { beat, position, last_lane: beat.last_lane() };
-        let (valid, (passing, seen)) =
-            (flag("valid_2", valid, high()), (passing, examine(cx, headers)).delayed("second"));
+        let (valid, (passing, seen)) = (
+            flag("valid_2", valid, high()),
+            (passing, examine(cx, headers, tag)).delayed("second"),
+        );
         let Passing { beat, position, last_lane } = passing;
 
         let end = Mark::at(seen.packet_end, position);
         let past_headers = position.ge(EXTENSION_AT >> lane_bits);
         let end = Mark { here: end.here & past_headers, ..end };
         let icrc_good = module("icrc", || {
-            verify(ICRC_START, valid, beat.last, as_invariant(beat.data, position), end)
+            verify(
+                ICRC_START,
+                valid,
+                beat.last,
+                as_invariant(beat.data, position, seen.tagged),
+                end,
+            )
         });
         let fcs_good = match profile.mac {
             Mac::Gigabit => module("fcs", || {
@@ -99,7 +126,8 @@ pub fn parser(cx: &Context, valid: Sig, beat: Beat) -> Parsed {
         let overhead = seen.payload_at + seen.pad.zext(LENGTH_BITS) + (CRC_BYTES - 1);
         let length = seen.packet_end.zext(LENGTH_BITS + 1) - overhead.zext(LENGTH_BITS + 1);
         let checksum_good = fold_carries(seen.word_sum).all();
-        let payload_starts = seen.roce & past_headers & Mark::at(seen.payload_at, position).here;
+        let payload_starts =
+            seen.roce & !seen.whole & past_headers & Mark::at(seen.payload_at, position).here;
         let measured =
             ((beat, seen), [frame_length, length, checksum_good, payload_starts]).delayed("third");
         let ((beat, seen), [frame_length, length, checksum_good, payload_starts]) = measured;
@@ -110,10 +138,12 @@ pub fn parser(cx: &Context, valid: Sig, beat: Beat) -> Parsed {
             & !length.msb()
             & (seen.may_have_payload | length.is_zero());
         let sized = frame_length.ge(SHORTEST_FRAME_BYTES) & frame_length.le(MAX_FRAME_BYTES);
-        let payload = seen.roce.mux(
-            Span { lane: seen.payload_at.low(lane_bits), length: length.low(LENGTH_BITS) },
-            Span { lane: zero(lane_bits), length: frame_length },
-        );
+        let kept = length.low(LENGTH_BITS) + seen.payload_at.when(seen.whole);
+        let payload = Span {
+            lane: seen.payload_at.low(lane_bits).when(seen.roce & !seen.whole),
+            length: (seen.roce & !seen.managed).mux(kept, frame_length),
+            continued: low(),
+        };
         let judged =
             (((beat, seen), payload), [consistent, sized, payload_starts]).delayed("fourth");
         let (((beat, seen), payload), [consistent, sized, payload_starts]) = judged;
@@ -135,22 +165,65 @@ pub fn parser(cx: &Context, valid: Sig, beat: Beat) -> Parsed {
         // On a narrow path, the next frame is still too far from these fields to have replaced them.
         let headers =
             (0..profile.by_width(0, 3)).fold(headers, |headers, _| headers.delayed("carried"));
-        let packet = Incoming {
-            raw: !seen.roce,
-            source_ip: headers.ip.source,
-            qpn: headers.bth.qpn,
-            transport: transport(headers),
+        let Headers { ip, bth, extension, .. } = headers;
+        let packet = Packet {
+            raw: !seen.roce | seen.managed,
+            tagged: seen.tagged,
+            congested: seen.congested,
+            source_ip: ip.source,
+            bth: [bth.opcode, bth.psn, bth.ack_request, bth.solicited, bth.qpn],
+            extension,
             payload,
         };
-        Parsed { valid, data: beat.data, last: beat.last, payload_starts, good, packet }
+        cx.count(Counter::RxMarked, good & seen.roce & seen.congested);
+        let pause = (good & seen.pauses, seen.quanta);
+        Parsed {
+            valid,
+            data: beat.data,
+            last: beat.last,
+            payload_starts,
+            good: good & !seen.pauses,
+            packet,
+            pause,
+        }
     })
 }
 
-fn transport(Headers { bth, reth, aeth, .. }: Headers) -> Transport {
-    Transport { opcode: bth.opcode, psn: bth.psn, ack_request: bth.ack_request, reth, aeth }
+impl Packet {
+    /// With each field under its own name.
+    pub fn incoming(self) -> Incoming {
+        let Packet {
+            raw,
+            tagged,
+            congested,
+            source_ip,
+            bth: [opcode, psn, ack_request, solicited, qpn],
+            extension,
+            payload,
+        } = self;
+        let transport = Transport { opcode, psn, ack_request, solicited, ..Transport::shape() }
+            .with_extension(extension);
+        Incoming { raw, tagged, congested, source_ip, qpn, transport, payload }
+    }
 }
 
-fn examine(cx: &Context, headers: Headers) -> Seen {
+/// Keeps the headers as they pass, and apart from them whether there is a VLAN tag, and its VLAN.
+fn capture(valid: Sig, data: Sig, position: Sig) -> (Headers, [Sig; 2]) {
+    let words = data.chunks(8 * TAG_BYTES);
+    let word = |number: usize| (position.eq(number / words.len()), words[number % words.len()]);
+    let (at_tag, tag) = word(TAG_AT / TAG_BYTES);
+    let (is_tag, vlan) = (tag.swap_bytes().above(16).eq(ETHERTYPE_VLAN), tag.swap_bytes().low(12));
+    let kept = [is_tag, vlan.when(is_tag)].sampled("tag", valid & at_tag);
+    let tagged = at_tag.mux(is_tag, kept[0]);
+    let headers = (0..HEADER_BYTES.div_ceil(TAG_BYTES)).map(|number| {
+        let (here, data) =
+            (tagged & (number >= TAG_AT / TAG_BYTES)).mux(word(number + 1), word(number));
+        data.sampled("header", valid & here)
+    });
+    (Headers::from_bytes(cat(headers)), kept)
+}
+
+fn examine(cx: &Context, headers: Headers, [tagged, vlan]: [Sig; 2]) -> Seen {
     let (Headers { ethernet, ip, udp, bth, .. }, own) = (headers, cx.addresses.q);
     let (ours, group) = (ethernet.destination.eq(own.mac), ethernet.destination.bit(40));
     let is_udp = ethernet.ethertype.eq(ETHERTYPE_IPV4)
@@ -160,18 +233,35 @@ fn examine(cx: &Context, headers: Headers) -> Seen {
     let lengths_agree = ip.length.le(MAX_FRAME_BYTES)
         & ip.length.low(2).is_zero()
         & udp.length.eq((length - (UDP_AT - IP_AT)).zext(16));
+    let pauses = ethernet.ethertype.eq(ETHERTYPE_CONTROL)
+        & cat([ip.tos, ip.version]).eq(PAUSE_OPCODE)
+        & !tagged;
+    // An atomic's answer is placed in memory like a READ's.
+    let answers = bth.opcode.is(Opcode::AtomicAcknowledge);
+    let transport = Transport {
+        opcode: answers.mux(code(Opcode::ReadResponseOnly), bth.opcode),
+        ..Transport::shape()
+    };
+    let managed = bth.qpn.eq(MANAGEMENT_QPN);
     Seen {
-        addressed: ours | group,
+        addressed: (ours | group) & (pauses | vlan.eq(own.port.vlan)),
         roce: ours
             & is_udp
             & ip.fragment.is_zero()
             & ip.destination.eq(own.ip)
             & udp.destination.eq(ROCE_PORT),
+        tagged,
+        congested: ip.tos.low(2).eq(ECN_MARKED),
+        pauses,
+        quanta: ip.length,
+        managed,
+        whole: managed | transport.is_datagram(),
         well_formed: lengths_agree & bth.version.is_zero() & bth.pkey.low(15).all(),
         word_sum: word_sum(ip),
-        payload_at: transport(headers).payload_at(),
-        packet_end: length + (IP_AT - 1),
+        payload_at: transport.payload_at(tagged),
+        packet_end: length
+            + tagged.mux(lit(LENGTH_BITS, IP_AT + TAG_BYTES - 1), lit(LENGTH_BITS, IP_AT - 1)),
         pad: bth.pad,
-        may_have_payload: !bth.opcode.is_one_of(&[Opcode::ReadRequest, Opcode::Acknowledge]),
+        may_have_payload: !transport.is_bare(),
     }
 }

@@ -3,20 +3,24 @@
 //! It never stalls the MAC: a frame for which there is no room is dropped whole, and counted.
 
 use tidewire_spec::counters::Counter;
-use tidewire_spec::headers::signals::Aeth;
 
-use super::parser::{Parsed, parser};
-use super::{Incoming, Transport};
+use super::parser::{Packet, Parsed, parser};
+use super::{Incoming, Pressure};
 use crate::context::Context;
 use crate::rtl::*;
 use crate::stream::{Beat, Stream, last_byte, read_out};
 
 /// Takes a beat in each cycle in which `valid` is high. Returns packets, and their payload's beats.
-pub fn receive(cx: &Context, valid: Sig, beat: Beat) -> (Stream<Incoming>, Stream<Sig>) {
+pub fn receive(
+    cx: &Context,
+    valid: Sig,
+    beat: Beat,
+) -> ((Stream<Incoming>, Stream<Sig>), Pressure) {
     let profile = &cx.profile;
     let depth = profile.receive_buffer_bytes / profile.beat_bytes();
     module("receive", || {
-        let Parsed { valid, data, last, payload_starts, good, packet } = parser(cx, valid, beat);
+        let Parsed { valid, data, last, payload_starts, good, packet, pause } =
+            parser(cx, valid, beat);
         cx.busy(valid);
 
         // Each pointer has one bit more than an address, so that full and empty differ.
@@ -34,24 +38,26 @@ pub fn receive(cx: &Context, valid: Sig, beat: Beat) -> (Stream<Incoming>, Strea
         first.load(valid, last);
         spilled.load(valid, spilling);
 
-        // An AETH lies where a RETH's address would, so it need not be stored too.
-        let stored =
-            Incoming { transport: Transport { aeth: blank(), ..packet.transport }, ..packet };
         let has_payload = packet.payload.length.any();
-        let accepted = Stream::new(good & !(has_payload & spilling), stored);
+        let accepted = Stream::new(good & !(has_payload & spilling), packet);
         cx.count(Counter::RxOverflow, good & !accepted.fire());
         let more = last_byte(packet.payload.lane, packet.payload.length).1;
         committed.load(accepted.fire() & has_payload, committed.q + more.resize(bits) + 1);
 
         let held = if profile.is_narrow() { accepted.half("accepted") } else { accepted };
-        let packets = held.queue("packets", profile, profile.by_width(64, 1024)).map(|packet| {
-            let aeth: Aeth<Sig> = decode(packet.transport.reth.address.above(32));
-            Incoming { transport: Transport { aeth, ..packet.transport }, ..packet }
-        });
+        let slots_for_packets = profile.by_width(42, 1024);
+        let packets = held.queue("packets", profile, slots_for_packets).map(Packet::incoming);
         cx.busy(packets.valid);
 
         let (payload, pop) = read_out(slots, head.q.ne(committed.q), head.q.low(bits - 1));
         head.load(pop, head.q + 1);
-        (packets, payload)
+
+        let waiting =
+            up_down("waiting", bits_for(2 * slots_for_packets), accepted.fire(), packets.fire());
+        let used = (committed.q - head.q).delayed("used");
+        let is_over = |eighths: usize| {
+            used.gt(depth * eighths / 8) | waiting.gt(slots_for_packets * eighths / 8)
+        };
+        ((packets, payload), Pressure { heard: pause, filling: is_over(3), drained: !is_over(2) })
     })
 }

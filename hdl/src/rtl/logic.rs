@@ -58,3 +58,16 @@ pub fn one_hot_mux<T: Bundle>(cases: impl IntoIterator<Item = (Sig, T)>) -> T {
         .reduce(either)
         .expect("a case")
 }
+
+/// The sum of terms of one width, added as a tree.
+#[track_caller]
+pub fn sum(terms: impl IntoIterator<Item = Sig>) -> Sig {
+    let mut terms: Vec<_> = terms.into_iter().collect();
+    while terms.len() > 1 {
+        terms = terms
+            .chunks(2)
+            .map(|pair| pair[1..].iter().fold(pair[0], |sum, &term| sum + term))
+            .collect();
+    }
+    terms[0]
+}

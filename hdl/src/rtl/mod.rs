@@ -35,7 +35,7 @@ pub use bundle::{
     Bundle, Wire, blank, decode, encode, input_bundle, output_bundle, wire, wire_like,
 };
 pub use code::{code, first_code};
-pub use logic::{all, any, bits_for, first_of, log2, one_hot_mux, pick};
+pub use logic::{all, any, bits_for, first_of, log2, one_hot_mux, pick, sum};
 pub use lower::{Design, Direction, Port, elaborate};
 pub use netlist::{clock_domain, in_reset, input, module, output};
 pub use signal::{Operand, Sig, big_lit, cat, high, lit, low, ones, zero};

@@ -150,6 +150,16 @@ impl<T: Bundle> Stream<T> {
         outs
     }
 
+    /// Gives each item to the one consumer whose condition holds.
+    #[track_caller]
+    pub fn deal(self, consumers: impl IntoIterator<Item = (Sig, Inlet<T>)>) {
+        self.ready.drive(any(consumers.into_iter().map(|(chosen, inlet)| {
+            let branch = Stream::new(self.valid & chosen, self.data);
+            inlet.connect(branch);
+            chosen & branch.ready.q
+        })));
+    }
+
     /// Gives each item to `N` consumers, which may take it in different cycles.
     #[track_caller]
     pub fn fork<const N: usize>(self) -> [Self; N] {

@@ -21,6 +21,10 @@ bundle! {
         length: Sig,
         /// Consume it, but yield nothing.
         discard: Sig,
+        /// The next job goes on from the next byte, so a last beat that is not used up stays.
+        retains: Sig,
+        /// The next job adds to the same run, so this one's final beat is not marked last.
+        joins: Sig,
     }
 
     /// What stands still during a job.
@@ -31,6 +35,8 @@ bundle! {
         /// Bytes of the last beat consumed spill into one more beat.
         spills: Sig,
         discard: Sig,
+        retains: Sig,
+        joins: Sig,
     }
 }
 
@@ -56,12 +62,20 @@ fn funnel(window: Sig, shift: Sig, bytes: usize) -> Sig {
 pub fn realign(profile: &Profile, jobs: Stream<Realign>, beats: Stream<Sig>) -> Stream<Beat> {
     let bytes = profile.beat_bytes();
     module("realign", || {
-        let Realign { from_lane, to_lane, length, discard } = jobs.data;
+        let Realign { from_lane, to_lane, length, discard, retains, joins } = jobs.data;
         let (from_last, more) = last_byte(from_lane, length);
         let shift = from_lane + !to_lane;
         let last_lane = from_last + !shift;
         let spills = last_lane.lt(from_last) & !discard;
-        let plan = Plan { shift, first_lane: to_lane, last_lane, spills, discard };
+        let plan = Plan {
+            shift,
+            first_lane: to_lane,
+            last_lane,
+            spills,
+            discard,
+            retains: retains & !from_last.all(),
+            joins,
+        };
 
         let (active, finished) = (reg("active", 1), wire("finished", 1));
         let free = !active.q | finished.q;
@@ -75,16 +89,20 @@ pub fn realign(profile: &Profile, jobs: Stream<Realign>, beats: Stream<Sig>) -> 
         let (first, spilling) = (reg_like("first", low()), reg_like("spilling", low()));
         let last = spilling.q | (left.q.is_zero() & !plan.spills);
 
-        let previous = beats.data.above(8).sampled("previous", beats.fire());
+        let stepped = wire("stepped", 1);
+        let previous = beats.data.above(8).sampled("previous", stepped.q);
         let from_first = ones(bytes).shift_left(plan.first_lane.when(first.q));
         let to_last = Beat::keep_through(plan.last_lane, last);
         let data = funnel(cat([previous, beats.data]), plan.shift, bytes);
-        let beat = Beat { data, keep: from_first & to_last, last, bad: low() };
+        let beat = Beat { data, keep: from_first & to_last, last: last & !plan.joins, bad: low() };
 
         let steps = Stream::new(active.q & (spilling.q | beats.valid), beat);
         let out = steps.filter(!priming.q & !plan.discard);
         let step = steps.fire();
-        beats.ready.drive(active.q & !spilling.q & steps.ready.q);
+        stepped.drive(step);
+        beats
+            .ready
+            .drive(active.q & !spilling.q & steps.ready.q & !(plan.retains & left.q.is_zero()));
         finished.drive(step & last);
         left.load(step, left.q - 1);
         priming.clear(step);
@@ -111,7 +129,14 @@ mod tests {
         let bytes = profile.beat_bytes();
         let mut bench = Bench::new(|| {
             let lane = zero(log2(bytes));
-            let job = Realign { from_lane: lane, to_lane: lane, length: zero(13), discard: low() };
+            let job = Realign {
+                from_lane: lane,
+                to_lane: lane,
+                length: zero(13),
+                discard: low(),
+                retains: low(),
+                joins: low(),
+            };
             let (jobs, beats) = (Stream::input("job", job), Stream::input("s", zero(width)));
             realign(&profile, jobs, beats).output("m");
         });

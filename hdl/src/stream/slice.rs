@@ -32,6 +32,12 @@ impl<T: Bundle> Stream<T> {
         if profile.is_narrow() { self.half(name) } else { self.skid(name) }
     }
 
+    /// One register. A narrow profile has time to spare, so there it cuts `ready` too.
+    #[track_caller]
+    pub fn register(self, name: &str, profile: &Profile) -> Self {
+        if profile.is_narrow() { self.half(name) } else { self.stage(name) }
+    }
+
     /// Adds `value`, which follows from the item, after a register.
     ///
     /// A wide profile moves an item a cycle. A narrow one leaves the item where it is, and waits.

@@ -158,8 +158,7 @@ pub fn completer(
         let in_use = engine.row.in_use;
         let live = in_use & row.open & !old.ended;
         let known = live
-            & (!is(NoteKind::Packet)
-                | (connection.any() & is_from_peer(profile, packet, row.peer_ip, row.generation)));
+            & (!is(NoteKind::Packet) | is_from_peer(profile, packet, row.peer_ip, row.generation));
         let expired = old.timer.running & cx.has_come(old.timer.deadline);
         let expired = expired.sampled("expired", engine.loaded);
         let listed = issued.entered.ne(oldest.index.low(ledger.index_bits));
@@ -171,10 +170,11 @@ pub fn completer(
         // Second cycle: what that means for the oldest request.
         let length = packet.payload.length;
         let to_last = entry.end + !oldest.psn;
-        let ends_message = packet
-            .transport
-            .opcode
-            .is_one_of(&[Opcode::ReadResponseLast, Opcode::ReadResponseOnly]);
+        let ends_message = packet.transport.opcode.is_one_of(&[
+            Opcode::ReadResponseLast,
+            Opcode::ReadResponseOnly,
+            Opcode::AtomicAcknowledge,
+        ]);
         let fits = to_last.is_zero().mux(
             ends_message & length.le(mtu_bytes(row.mtu)),
             !ends_message & length.eq(mtu_bytes(row.mtu)),
@@ -318,9 +318,6 @@ pub fn completer(
 
         let takes_payload = from_wire & !spent.q & (places | !unfinished);
         let mut landing = Landing::shape(profile);
-        landing.connection = connection;
-        landing.status = status;
-        landing.close = closes;
         landing.payload = Span { length: length.when(takes_payload), ..packet.payload };
         landing.purpose = code(Purpose::LocalWrite).when(places);
         landing.ring = Ring {
@@ -328,11 +325,16 @@ pub fn completer(
             offset: row.ring_offset,
             log2_slots: row.ring_log2_slots,
         };
-        landing.index = oldest.index;
         (landing.packet, landing.mtu, landing.last) =
             (oldest.psn - oldest.first, row.mtu, one_left);
-        (landing.queue, landing.completes) = (code(Queue::Send), retires & entry.signalled);
-        let lands = fails | closes | places | landing.completes | landing.payload.length.any();
+        let outcome = &mut landing.outcome;
+        (outcome.connection, outcome.status, outcome.close) = (connection, status, closes);
+        (outcome.completion.queue, outcome.completion.index) = (code(Queue::Send), oldest.index);
+        (outcome.completes, outcome.congested) =
+            (retires & entry.signalled, places & packet.congested);
+        outcome.ends_read = places & one_left;
+        ledger.placing[0].drive(done & outcome.ends_read);
+        let lands = fails | closes | places | outcome.completes | landing.payload.length.any();
         let wake = Wake { connection, hold: holds, rewind: rewinds, oldest: state.oldest };
         Acked {
             landings: landing_box.send(done & lands, landing),

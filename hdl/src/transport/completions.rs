@@ -1,16 +1,17 @@
 //! The one writer of completion rings, and the source of their interrupts.
 //!
 //! A completion for a ring that is full or missing is dropped and counted: it never overwrites one
-//! that software has not read, and never holds up other rings.
+//! that software has not read, and never holds up other rings. A ring that has overrun takes no more.
 
 use tidewire_spec::counters::Counter;
-use tidewire_spec::rings::INDEX_BITS;
+use tidewire_spec::record::Record;
 use tidewire_spec::rings::signals::{Completion, Doorbell};
+use tidewire_spec::rings::{self, INDEX_BITS};
 use tidewire_spec::tables::Table;
 use tidewire_spec::tables::signals::RingRow;
 
 use crate::context::Context;
-use crate::dma::{Dma, Ring, Slot};
+use crate::dma::{Dma, Ring};
 use crate::rtl::*;
 use crate::stream::{Outbox, Stream, round_robin};
 use crate::table::Engine;
@@ -28,18 +29,29 @@ bundle! {
         /// The next that software will read.
         head: Sig,
         armed: Sig,
+        /// It is armed only for completions that are solicited or failures.
+        choosy: Sig,
+        overrun: Sig,
     }
 }
 
-/// Returns a pulse, with the ring's number, once an armed ring has a completion in memory. Drives
-/// `drained` high while it holds nothing.
+/// Pulses, each with the number of a ring.
+pub struct Completed {
+    /// A completion is in memory.
+    pub written: (Sig, Sig),
+    /// An armed ring has a completion in memory.
+    pub notified: (Sig, Sig),
+    pub overrun: (Sig, Sig),
+}
+
+/// Serves `reports` and `doorbells`. Drives `drained` high while it holds nothing.
 pub fn completions(
     cx: &Context,
     dma: &mut Dma,
     reports: Stream<Report>,
     doorbells: Stream<Doorbell<Sig>>,
     drained: Wire,
-) -> (Sig, Sig) {
+) -> Completed {
     let profile = &cx.profile;
     module("completions", || {
         let bell = doorbells.data;
@@ -49,7 +61,13 @@ pub fn completions(
         ]);
         let events =
             events.map(|next| (next.item, (next.source.bit(0), (bell, reports.data.completion))));
-        let shape = State { tail: zero(INDEX_BITS), head: zero(INDEX_BITS), armed: low() };
+        let shape = State {
+            tail: zero(INDEX_BITS),
+            head: zero(INDEX_BITS),
+            armed: low(),
+            choosy: low(),
+            overrun: low(),
+        };
         let engine: Engine<_, RingRow<Sig>, _> =
             Engine::new(cx, Table::CompletionRing, profile.completion_rings, shape, events);
         let ((rung, (bell, completion)), row, old) =
@@ -59,31 +77,52 @@ pub fn completions(
         let size = lit(INDEX_BITS, 1).shift_left(row.log2_slots);
         let unread = old.tail - head;
         let fits = unread.lt(size) | (rung & unread.eq(size));
-        let facts =
-            [engine.row.in_use & row.valid & fits, unread.any(), (old.tail & size).is_zero()];
-        let [heeded, has_unread, phase] = facts.delayed("facts");
+        let facts = [
+            engine.row.in_use & row.valid & !old.overrun,
+            fits,
+            unread.any(),
+            (old.tail & size).is_zero(),
+        ];
+        let [exists, fits, has_unread, phase] = facts.delayed("facts");
 
-        let armed = old.armed | (rung & bell.arm);
-        let notifies = armed & (!rung | has_unread);
+        let (heeded, overruns, arms) = (exists & fits, exists & !fits & !rung, rung & bell.arm);
+        let (armed, choosy) = (
+            old.armed | arms,
+            arms.mux(bell.solicited_only & (old.choosy | !old.armed), old.choosy),
+        );
+        let notifies = armed
+            & rung.mux(
+                has_unread & !choosy,
+                !choosy | completion.solicited | completion.status.any(),
+            );
         let outbox = Outbox::new("slot");
         drained.drive(!engine.visiting & outbox.empty);
-        let state = State { tail: old.tail.plus(!rung), head, armed: armed & !notifies };
-        engine.commit(engine.after(1), outbox.empty, heeded, state);
+        let state = State {
+            tail: old.tail.plus(!rung),
+            head,
+            armed: armed & !notifies,
+            choosy,
+            overrun: overruns,
+        };
+        engine.commit(engine.after(1), outbox.empty, heeded | overruns, state);
         cx.count(Counter::BadDoorbells, engine.done & !heeded & rung);
         cx.count(Counter::CompletionsLost, engine.done & !heeded & !rung);
 
-        let slot = Slot {
-            write: !rung,
-            ring: Ring::of(profile, row),
-            index: old.tail,
-            completion: Completion { phase, ..completion },
-        };
+        let slot =
+            Ring::of(profile, row).access(profile, rings::Completion::BYTES, old.tail, !rung);
         let ring = engine.number.low(log2(profile.completion_rings));
-        let written = dma.complete(
-            outbox.send(engine.done & heeded & (!rung | notifies), (slot, (notifies, ring))),
+        let store = ((slot, encode(Completion { phase, ..completion })), [!rung, notifies, ring]);
+        let stored = dma.store(
+            outbox.send(engine.done & heeded & (!rung | notifies), store),
+            profile.in_flight,
         );
-        let (finished, (status, (notifies, ring))) = (written.take(high()), written.data);
+        let (finished, (status, [wrote, notifies, stored_ring])) =
+            (stored.take(high()), stored.data);
         cx.count(Counter::CompletionsLost, finished & status.any());
-        (finished & notifies, ring)
+        Completed {
+            written: (finished & wrote, stored_ring),
+            notified: (finished & notifies, stored_ring),
+            overrun: (engine.done & overruns, ring),
+        }
     })
 }

@@ -17,6 +17,7 @@ pub fn dispatch(packets: Stream<Incoming>, landed: Sig) -> [Stream<Incoming>; 2]
             ReadResponseLast,
             ReadResponseOnly,
             Acknowledge,
+            AtomicAcknowledge,
         ];
         let is_response = !packets.data.raw & packets.data.transport.opcode.is_one_of(&responses);
         let sorted = packets

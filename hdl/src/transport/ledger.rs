@@ -60,6 +60,8 @@ pub struct Ledger {
     pub reads: [Wire; 2],
     /// The card has as many READs outstanding as a peer like it can hold.
     pub reads_full: Sig,
+    /// Pulse when the last response to a READ is on its way to memory, and when it is there.
+    pub placing: [Wire; 2],
     /// Pulses when the requester sends.
     pub sent: Wire,
     /// A link, for its widths.
@@ -89,6 +91,7 @@ impl Ledger {
             retired: Mirror::new("retired", retired, rows),
             reads,
             reads_full: up_down("reads", log2(profile.read_pool) + 1, reads[0].q, reads[1].q).msb(),
+            placing: [wire("placing", 1), wire("placed", 1)],
             sent: wire("sent", 1),
             link,
             index_bits,

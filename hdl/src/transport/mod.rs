@@ -2,9 +2,9 @@
 //!
 //! ```text
 //! doorbell ─▶ fetcher ─▶ requester ─▶ segmenter ─▶ link ─▶ dispatch ─▶ responder, completer
-//!                           ▲            ▲                                 │
-//!                       completer     replies ◀─ reporter ◀─ landing ◀─────┘
-//!                                                   └─▶ completions
+//!                           ▲            ▲                                 ▼
+//!                       completer     replies ◀─ atomics ◀─ reporter ◀─ landing
+//!                                                            └─▶ completions
 //! ```
 //!
 //! Each stage is an engine with a table of its own. PSNs in tables count from the connection's first
@@ -13,6 +13,7 @@
 //! The *close token* travels from the fetcher through the requester, completer, reporter, replies
 //! and segmenter. Each gives up what it holds for that connection, so none is left when it arrives.
 
+mod atomics;
 mod completer;
 mod completions;
 mod dispatch;
@@ -20,14 +21,17 @@ mod fetcher;
 mod landing;
 mod ledger;
 mod numbers;
+mod pacer;
 mod receive_rings;
 mod replies;
 mod reporter;
+mod request;
 mod requester;
 mod responder;
 mod segmenter;
 mod timer;
 
+pub use completions::Completed;
 use tidewire_spec::rings::signals::Doorbell;
 
 use crate::context::Context;
@@ -52,30 +56,39 @@ pub fn transport(
 
         let (seek, seeks) = Stream::later("seek", fetcher::Seek::shape(profile));
         let (wake, wakes) = Stream::later("wake", requester::Wake::shape(profile));
+        let (release, releases) = Stream::later("release", zero(profile.connection_bits()));
+        let (paces, [for_requests, for_replies]) =
+            (module("paces", || pacer::paces(profile)), releases.fork());
         let fetched = fetcher::fetcher(cx, dma, send.1, seeks, closes);
-        let requests = requester::requester(cx, &ledger, fetched, wakes);
+        let requests = requester::requester(cx, &ledger, fetched, wakes, (&paces, for_requests));
         seek.connect(requests.seeks);
 
         let (reply, replies) = Stream::later("reply", replies::Reply::shape(profile));
-        let replies = replies::replies(cx, replies);
+        let replies = replies::replies(cx, replies, (&paces, for_replies));
         let sent = segmenter::segmenter(cx, dma, requests.segments, replies);
+
+        let (released, next_release) = pacer::pacer(cx, &paces, sent.charges);
+        release.connect(released);
 
         let landed = wire("landed", 1);
         let [responses, requests_in] = dispatch::dispatch(packets, landed.q);
         let acked = completer::completer(cx, &ledger, responses, [requests.notes, sent.notes]);
         wake.connect(acked.wakes);
-        let arrivals = responder::responder(cx, requests_in, receive.1);
+        let (arrivals, congested) = responder::responder(cx, requests_in, receive.1);
         let outcomes = landing::landing(cx, dma, [acked.landings, arrivals], payload, landed);
+
+        ledger.placing[1].drive(outcomes.fire() & outcomes.data.ends_read);
 
         let drained = wire("drained", 1);
         let (reports, answers) = reporter::reporter(cx, outcomes, drained.q);
-        reply.connect(answers);
+        reply.connect(atomics::atomics(cx, dma, answers));
         let ports = TransportPorts {
             doorbells: [send.0, receive.0, complete.0],
             completed: completions::completions(cx, dma, reports, complete.1, drained),
             close,
             closed: sent.closed,
-            next_timer: acked.next_timer,
+            congested,
+            timers: [acked.next_timer, next_release],
         };
         ((sent.packets, sent.payload), ports)
     })

@@ -41,8 +41,13 @@ pub fn connection_of(profile: &Profile, packet: Incoming) -> Sig {
     packet.qpn.low(profile.connection_bits()).when(!packet.raw)
 }
 
-/// Whether a packet comes from a connection's peer, and is for this use of its index.
-pub fn is_from_peer(profile: &Profile, packet: Incoming, peer_ip: Sig, generation: Sig) -> Sig {
+/// Whether a packet is for this use of its connection's index.
+pub fn is_for(profile: &Profile, packet: Incoming, generation: Sig) -> Sig {
     let above = packet.qpn.above(profile.connection_bits());
-    !packet.raw & packet.source_ip.eq(peer_ip) & above.eq(generation.zext(above.width()))
+    !packet.raw & above.eq(generation.zext(above.width()))
+}
+
+/// Whether it also comes from the connection's peer. One whose peer is zero has none.
+pub fn is_from_peer(profile: &Profile, packet: Incoming, peer_ip: Sig, generation: Sig) -> Sig {
+    is_for(profile, packet, generation) & packet.source_ip.eq(peer_ip) & peer_ip.any()
 }

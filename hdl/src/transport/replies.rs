@@ -12,20 +12,25 @@ use tidewire_spec::tables::Table;
 use tidewire_spec::tables::signals::ReplyRow;
 use tidewire_spec::wire::{AckKind, NO_CREDIT_COUNT, NakCode, Opcode, PSN_BITS};
 
-use super::segmenter::Segment;
+use super::pacer::Pace;
+use super::segmenter::{Kind, Segment};
 use crate::context::Context;
+use crate::dma::Purpose;
 use crate::link::Transport;
 use crate::rtl::*;
 use crate::stream::{Outbox, Stream, round_robin};
-use crate::table::{Engine, Pool, Records, Turns};
+use crate::table::{Engine, Mirror, Pool, Records, Turns};
 
 bundle! {
     /// What the peer is owed for a request.
     pub struct Answer {
         /// An ack or NAK.
         acks: Sig,
-        /// READ responses.
+        /// READ responses, or with `atomic` an atomic's answer.
         reads: Sig,
+        atomic: Sig,
+        /// It is owed nothing, not even a NAK.
+        is_datagram: Sig,
         /// The request had come before.
         repeats: Sig,
         psn: Sig,
@@ -38,8 +43,10 @@ bundle! {
     pub struct Reply {
         connection: Sig,
         close: Sig,
+        /// The peer is owed a congestion notification.
+        notifies: Sig,
         answer: Answer,
-        /// What a READ asks for.
+        /// What a READ asks for. An atomic's answer is in place of the address.
         source: Reth<Sig>,
     }
 
@@ -50,6 +57,7 @@ bundle! {
         more: Sig,
         msn: Sig,
         repeats: Sig,
+        atomic: Sig,
     }
 
     /// An ack that waits, or the close token.
@@ -72,7 +80,10 @@ bundle! {
         from: Sig,
         to: Sig,
         owed: Owed,
+        notify: Sig,
         queued: Sig,
+        /// It has left the queue until the pacer lets it go.
+        paced: Sig,
     }
 }
 
@@ -82,6 +93,8 @@ impl Answer {
         Answer {
             acks: low(),
             reads: low(),
+            atomic: low(),
+            is_datagram: low(),
             repeats: low(),
             psn: zero(PSN_BITS),
             aeth: blank(),
@@ -96,6 +109,7 @@ impl Reply {
         Reply {
             connection: zero(profile.connection_bits()),
             close: low(),
+            notifies: low(),
             answer: Answer::shape(),
             source: blank(),
         }
@@ -112,14 +126,22 @@ pub fn refusal(status: Sig, msn: Sig) -> Aeth<Sig> {
 }
 
 /// Turns `replies` into packets.
-pub fn replies(cx: &Context, replies: Stream<Reply>) -> Stream<Segment> {
+pub fn replies(
+    cx: &Context,
+    replies: Stream<Reply>,
+    (paces, releases): (&Mirror<Pace>, Stream<Sig>),
+) -> Stream<Segment> {
     let profile = &cx.profile;
     module("replies", || {
         let (turns, outbox, pool) =
             (Turns::new(cx), Outbox::new("segment"), Pool::new("pool", profile.read_pool));
-        let events =
-            round_robin(&[turns.next.gate(outbox.empty), replies.with(replies.data.connection)]);
-        let events = events.map(|next| (next.item, (next.source.bit(0), replies.data)));
+        let events = round_robin(&[
+            turns.next.gate(outbox.empty),
+            replies.with(replies.data.connection),
+            releases,
+        ]);
+
+        let events = events.map(|next| (next.item, (next.source, replies.data)));
         let (slot, psn) = (pool.slot.zeroed(), zero(PSN_BITS));
         let owed = Owed { due: low(), close: low(), psn, aeth: blank() };
         let count = zero(slot.width() + 1);
@@ -132,19 +154,24 @@ pub fn replies(cx: &Context, replies: Stream<Reply>) -> Stream<Segment> {
             from: psn,
             to: psn,
             owed,
+            notify: low(),
             queued: low(),
+            paced: low(),
         };
         let engine: Engine<_, ReplyRow<Sig>, _> =
             Engine::new(cx, Table::Reply, profile.connections, shape, events);
-        let (connection, (turn, Reply { close, answer, source, .. }), old) =
+        let (connection, (from, Reply { close, notifies, answer, source, .. }), old) =
             (engine.number, engine.event, engine.row.state);
 
+        let ([turn, brought, released], held) =
+            ([0, 1, 2].map(|bit| from.bit(bit)), paces.read(engine.starting).held);
         let new_job = Job {
             source,
             psn: answer.psn,
             more: answer.more,
             msn: answer.aeth.msn,
             repeats: answer.repeats,
+            atomic: answer.atomic,
         };
         let (jobs, links) = (
             Records::new("jobs", profile, new_job, profile.read_pool),
@@ -158,26 +185,31 @@ pub fn replies(cx: &Context, replies: Stream<Reply>) -> Stream<Segment> {
         let overlaps = answer.repeats & old.jobs.ne(old.stale) & is_before(old.to);
         let [busy, overlaps, goes_back] =
             [old.jobs.any(), overlaps, is_before(old.from)].delayed("facts");
-        let wants_slot = !turn & !close & answer.reads & (!overlaps | goes_back);
+        let wants_slot = brought & !close & answer.reads & (!overlaps | goes_back);
         let [room, has_slot, new_slot] =
             [outbox.empty, pool.available, pool.slot].sampled("room", loaded);
         let [last, job_psn] = [old.packet.eq(job.more), job.psn + old.packet].delayed("response");
 
         let appends = wants_slot & has_slot;
-        let flushes = !turn & (close | (wants_slot & overlaps));
+        let flushes = brought & (close | (wants_slot & overlaps));
         let drops = turn & old.stale.any();
-        let responds = turn & busy & !drops & room;
+        // A congestion notification belongs to no sequence, and goes first.
+        let notify = (old.notify | (brought & notifies)) & !flushes;
+        let warns = turn & notify & !drops & room;
+        let may_respond = turn & busy & !drops & !notify & room;
+        let (responds, pauses) = (may_respond & !held, may_respond & held);
         let pops = drops | (responds & last);
         // A repeated ack says nothing that a waiting NAK does not.
         let keeps_nak = answer.repeats & old.owed.due & !old.owed.aeth.kind.is(AckKind::Ack);
-        let owes = !turn & (close | (answer.acks & !keeps_nak & !old.owed.close));
+        let owes = brought & (close | (answer.acks & !keeps_nak & !old.owed.close));
         let owed =
             owes.mux(Owed { due: high(), close, psn: answer.psn, aeth: answer.aeth }, old.owed);
-        let settles = owed.due & !busy & !appends & room & (turn | !old.queued);
+        let settles = owed.due & !busy & !appends & !notify & room & (turn | !old.queued);
 
         let count = old.jobs + (pops.fill(count.width()) | appends.zext(count.width()));
         let starts = appends & (flushes | old.jobs.eq(old.stale));
-        let wants_turn = count.any() | (owed.due & !settles);
+        let paced = (old.paced | pauses) & !released & !flushes;
+        let wants_turn = (notify & !warns) | (!paced & (count.any() | (owed.due & !settles)));
         let state = State {
             head: first_of([(pops, second), (!busy, new_slot)], old.head),
             tail: appends.mux(new_slot, old.tail),
@@ -187,7 +219,9 @@ pub fn replies(cx: &Context, replies: Stream<Reply>) -> Stream<Segment> {
             from: first_of([(responds, job_psn + 1), (starts, answer.psn)], old.from),
             to: appends.mux(answer.psn + answer.more + 1, old.to),
             owed: Owed { due: owed.due & !settles, ..owed },
-            queued: wants_turn,
+            notify: notify & !warns,
+            queued: wants_turn | (old.queued & !turn),
+            paced,
         };
 
         let (decided, stored) = (flag("decided", loaded, high()), wire("stored", 1));
@@ -214,28 +248,31 @@ pub fn replies(cx: &Context, replies: Stream<Reply>) -> Stream<Segment> {
             place,
             &[ReadResponseMiddle, ReadResponseFirst, ReadResponseLast, ReadResponseOnly].map(code),
         );
+        let opcode = job.atomic.mux(code(AtomicAcknowledge), opcode);
         let aeth = Aeth { kind: code(AckKind::Ack), detail: lit(5, NO_CREDIT_COUNT), msn: job.msn };
         let ((opcode, psn), aeth) =
             busy.mux(((opcode, job_psn), aeth), ((code(Acknowledge), owed.psn), owed.aeth));
+        let transport = Transport {
+            opcode: warns.mux(code(Congestion), opcode),
+            psn: psn.when(!warns),
+            aeth,
+            reth: Reth { length: job.source.length, ..blank() },
+            operand: job.source.address,
+            ..Transport::shape()
+        };
         let segment = Segment {
             connection,
             status: zero(4),
-            raw: low(),
-            close: settles & owed.close,
-            is_reply: high(),
+            kind: Kind { raw: low(), seal: low(), is_reply: high(), close: settles & owed.close },
             mtu: engine.row.settings.mtu,
             packet: old.packet,
             last,
+            purpose: code(Purpose::RemoteRead),
+            listed: low(),
             lkey: job.source.rkey,
             address: job.source.address,
-            transport: Transport {
-                opcode,
-                psn,
-                aeth,
-                reth: Reth { length: job.source.length, ..blank() },
-                ack_request: low(),
-            },
+            transport,
         };
-        outbox.send(done & (responds | settles), segment)
+        outbox.send(done & (responds | settles | warns), segment)
     })
 }

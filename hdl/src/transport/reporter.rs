@@ -1,12 +1,15 @@
-//! Tells the host and the peer how each landing ended. After a connection's first failure, neither
-//! hears anything more of it.
+//! Tells the host and the peer how each landing ended.
+//!
+//! After a connection's first failure, the peer hears nothing more. The host only gets back the
+//! receive descriptors that the connection has taken, as others may share their ring, and then its end.
 
 use tidewire_spec::counters::Counter;
 use tidewire_spec::rings::signals::Completion;
-use tidewire_spec::rings::{Queue, Status};
+use tidewire_spec::rings::{INDEX_BITS, Queue, Status};
 use tidewire_spec::tables::Table;
 use tidewire_spec::tables::signals::ReportRow;
 
+use super::atomics::Operands;
 use super::completions::Report;
 use super::landing::Outcome;
 use super::replies::{Answer, Reply, refusal};
@@ -15,57 +18,103 @@ use crate::rtl::*;
 use crate::stream::{Outbox, Stream};
 use crate::table::Engine;
 
+/// A connection sends at most one congestion notification in so many microseconds.
+const NOTIFY_INTERVAL_US: usize = 50;
+
+bundle! {
+    struct State {
+        silenced: Sig,
+        /// It has taken this receive descriptor, and not completed it.
+        holding: Sig,
+        held: Sig,
+        /// The low bits of the time of its last congestion notification.
+        notified: Sig,
+    }
+}
+
 /// Returns what goes to completion rings, and what goes to the peer. The close token waits until
-/// earlier completions have `drained` into the DMA engine, where a fence covers them.
+/// earlier completions, and its own, have `drained` into the DMA engine, where a fence covers them.
 pub fn reporter(
     cx: &Context,
     outcomes: Stream<Outcome>,
     drained: Sig,
-) -> (Stream<Report>, Stream<Reply>) {
+) -> (Stream<Report>, Stream<(Reply, Operands)>) {
     let profile = &cx.profile;
     module("reporter", || {
-        let Outcome { status, close, completes, answer, .. } = outcomes.data;
-        let events = outcomes.filter(status.any() | close | completes | answer.acks | answer.reads);
-        let events = events.map(|outcome| (outcome.connection, outcome));
-        let engine: Engine<_, ReportRow<Sig>, _> =
-            Engine::new(cx, Table::Report, profile.connections, low(), events);
-        let Outcome { connection, status, close, queue, index, completes, length, answer, source } =
-            engine.event;
-        let (row, silenced) = (engine.row.settings, !engine.row.in_use | engine.row.state);
-
-        // Firmware has closed the connection, or an earlier failure has been reported.
-        let heard = (!silenced & !status.is(Status::Flushed)).delayed("heard");
-        let (fails, (report_box, reply_box)) =
-            (status.any(), (Outbox::new("report"), Outbox::new("reply")));
-        engine.commit(
-            engine.after(1),
-            report_box.empty & reply_box.empty & (drained | !close),
-            fails & engine.row.in_use,
-            high(),
+        let Outcome { status, close, takes, completes, congested, answer, .. } = outcomes.data;
+        let events = outcomes.filter(
+            status.any() | close | takes | completes | congested | answer.acks | answer.reads,
         );
+        let events = events.map(|outcome| (outcome.connection, outcome));
+        let shape =
+            State { silenced: low(), holding: low(), held: zero(INDEX_BITS), notified: zero(16) };
+        let engine: Engine<_, ReportRow<Sig>, _> =
+            Engine::new(cx, Table::Report, profile.connections, shape, events);
+        let Outcome {
+            connection,
+            status,
+            close,
+            takes,
+            completes,
+            congested,
+            answer,
+            source,
+            operands,
+            completion,
+            ..
+        } = engine.event;
+        let (row, old, in_use) = (engine.row.settings, engine.row.state, engine.row.in_use);
+
+        // `Flushed` means that firmware has closed the connection, or that it has failed before.
+        let heard = in_use & !old.silenced & !status.is(Status::Flushed);
+        let now = cx.now.q.low(16).sampled("now", engine.starting.0);
+        let [heard, notifies] =
+            [heard, heard & congested & (now - old.notified).ge(NOTIFY_INTERVAL_US)]
+                .delayed("heard");
+        let (fails, is_receive) = (status.any(), completion.queue.is(Queue::Receive));
+        let reports = close | heard.mux(fails | completes, takes);
+        let state = State {
+            silenced: old.silenced | fails | close,
+            holding: (heard & is_receive).mux(!reports, old.holding),
+            held: (heard & takes).mux(completion.index, old.held),
+            notified: notifies.mux(now, old.notified),
+        };
+        let (report_box, reply_box) = (Outbox::new("report"), Outbox::new("reply"));
+        engine.commit(engine.after(1), report_box.empty & reply_box.empty, in_use, state);
         cx.count(Counter::ConnectionFailures, engine.done & heard & fails);
 
+        let queue = close
+            .mux(old.holding.mux(code(Queue::Receive), code(Queue::Connection)), completion.queue);
+        let status =
+            first_of([(close, code(Status::Closed)), (!heard, code(Status::Flushed))], status);
         let ring = queue.is(Queue::Receive).mux(row.receive_completions, row.send_completions);
         let completion = Completion {
             status,
             queue,
-            index,
+            index: close.mux(old.held, completion.index),
             connection: connection.zext(16),
-            length,
-            phase: low(),
+            ..completion
         };
         let nak = Answer {
-            acks: !queue.is(Queue::Send),
-            reads: low(),
-            repeats: low(),
+            acks: !queue.is(Queue::Send) & !answer.is_datagram,
             aeth: refusal(status, answer.aeth.msn),
-            ..answer
+            psn: answer.psn,
+            ..Answer::shape()
         };
         let answer = fails.mux(nak, answer);
-        let answers = close | (heard & (answer.acks | answer.reads));
+        let answers = close | notifies | (heard & (answer.acks | answer.reads));
+        let replies = reply_box.send(
+            engine.done & answers,
+            (Reply { connection, close, notifies, answer, source }, operands),
+        );
+        let clear = flag(
+            "clear",
+            replies.valid & !replies.ready.q & report_box.empty & drained,
+            replies.fire(),
+        );
         (
-            report_box.send(engine.done & heard & (fails | completes), Report { ring, completion }),
-            reply_box.send(engine.done & answers, Reply { connection, close, answer, source }),
+            report_box.send(engine.done & reports, Report { ring, completion }),
+            replies.gate(clear | !replies.data.0.close),
         )
     })
 }

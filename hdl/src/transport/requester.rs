@@ -6,22 +6,23 @@
 
 use tidewire_spec::Profile;
 use tidewire_spec::counters::Counter;
-use tidewire_spec::rings::{INDEX_BITS, MAX_FRAME_BYTES, Operation, Status};
+use tidewire_spec::rings::INDEX_BITS;
 use tidewire_spec::tables::Table;
 use tidewire_spec::tables::signals::RequesterRow;
-use tidewire_spec::wire::{Opcode, PSN_BITS};
+use tidewire_spec::wire::PSN_BITS;
 
 use super::completer::{Note, NoteKind};
 use super::fetcher::{Seek, Work};
 use super::ledger::{COARSE_BITS, Entry, Issued, Ledger, Link, READ_BITS};
-use super::numbers::{last_packet, too_long};
-use super::segmenter::Segment;
+use super::pacer::Pace;
+use super::request::{asked, headers};
+use super::segmenter::{Kind, Segment};
 use crate::context::Context;
-use crate::dma::Fetched;
+use crate::dma::{Purpose, outstanding_at};
 use crate::link::Transport;
 use crate::rtl::*;
 use crate::stream::{Outbox, Stream, by_priority};
-use crate::table::Engine;
+use crate::table::{Engine, Mirror};
 
 /// A long message asks for an ack once in 2^this packets. Only there does it pause or give way.
 const ACK_INTERVAL_LOG2: usize = 3;
@@ -54,15 +55,12 @@ bundle! {
         issued: Issued,
         tail: Link,
         reads: Sig,
+        /// Its last packet asked for an ack, so it may pause.
+        asked_for_ack: Sig,
+        /// It waits for the completer, and for the pacer.
         parked: Sig,
+        paced: Sig,
         closed: Sig,
-    }
-
-    /// What a descriptor asks for.
-    struct Asked {
-        status: Sig,
-        is_read: Sig,
-        last_packet: Sig,
     }
 }
 
@@ -98,6 +96,7 @@ pub fn requester(
     ledger: &Ledger,
     (work, switched): (Stream<Work>, Sig),
     wakes: Stream<Wake>,
+    (paces, releases): (&Mirror<Pace>, Stream<Sig>),
 ) -> Requests {
     let profile = &cx.profile;
     module("requester", || {
@@ -105,9 +104,11 @@ pub fn requester(
         let boxes = ["segment", "seek", "note"].map(Outbox::new);
         let events = by_priority(&[
             wakes.map(|wake| (wake.connection, wake)),
+            releases.map(|connection| (connection, wakes.data)),
             work.offer.map(|next| (next.connection, wakes.data)),
         ]);
-        let events = events.map(|next| (next.item.0, (next.source.bit(0), next.item.1)));
+        let events = events
+            .map(|next| (next.item.0, ([next.source.bit(0), next.source.bit(1)], next.item.1)));
         let issued =
             Issued { entered: zero(ledger.index_bits), high: zero(PSN_BITS), silent: low() };
         let shape = State {
@@ -115,20 +116,24 @@ pub fn requester(
             issued,
             tail: ledger.link,
             reads: zero(READ_BITS),
+            asked_for_ack: low(),
             parked: low(),
+            paced: low(),
             closed: low(),
         };
         let engine: Engine<_, RequesterRow<Sig>, _> =
             Engine::new(cx, Table::Requester, profile.connections, shape, events);
-        let (connection, (woken, wake), row, old) =
+        let (connection, ([woken, released], wake), row, old) =
             (engine.number, engine.event, engine.row.settings, engine.row.state);
         let Work { close, fetched, .. } = work.held;
         let (position, retired) = (old.position, ledger.retired.read(engine.starting));
-        let closes = !woken & close;
+        let (works, pace) = (!woken & !released, paces.read(engine.starting));
+        let closes = works & close;
 
         // First cycle: where the connection stands.
         let index = position.index.low(ledger.index_bits);
-        let wanted = !woken & !close & row.open & !old.parked & fetched.index.eq(position.index);
+        let wanted =
+            works & !close & row.open & !old.parked & !old.paced & fetched.index.eq(position.index);
         let in_flight = position.psn - cat([zero(COARSE_BITS), retired.unacked]);
         let window_full = (in_flight & !row.log2_window.mask_below(PSN_BITS)).any();
         let outstanding = old.issued.entered - retired.oldest;
@@ -138,11 +143,14 @@ pub fn requester(
             (index - retired.oldest).msb(),
             window_full,
             (old.reads - retired.reads).ge(row.max_reads),
+            old.reads.ne(retired.reads),
             outstanding,
             position.psn - position.first,
         ];
-        let (asked, [wanted, is_new, overtaken, window_full, reads_full, outstanding, packet]) =
-            (asked(fetched, row), facts).delayed("facts");
+        let (
+            asked,
+            [wanted, is_new, overtaken, window_full, reads_full, reading, outstanding, packet],
+        ) = (asked(fetched, row), facts).delayed("facts");
 
         // Second cycle: whether it may send.
         let interval = position.psn.low(ACK_INTERVAL_LOG2);
@@ -150,10 +158,13 @@ pub fn requester(
         let alone = outstanding.is_zero();
         let has_slot =
             alone | (pool.available & outstanding.lt(pool.free.zext(outstanding.width())));
-        let may_enter = has_slot & !(asked.is_read & (reads_full | ledger.reads_full));
-        let blocked = overtaken
+        let fenced = wanted & is_new & fetched.descriptor.fence;
+        let may_enter =
+            !(fenced & reading) & has_slot & !(asked.is_read & (reads_full | ledger.reads_full));
+        let stuck = overtaken
             | (window_full & (packet.is_zero() | interval.is_zero()))
             | (is_new & !may_enter);
+        let blocked = stuck | (pace.held & old.asked_for_ack);
         let last = asked.is_read | packet.eq(asked.last_packet);
         let end = position.first + asked.last_packet + 1;
         let next_slot = alone.mux(old.tail.other_own(), Link { number: pool.slot, shared: high() });
@@ -165,16 +176,23 @@ pub fn requester(
         // To park costs a new fetch, so a connection that is alone first waits a little where it is.
         let lingered = reg("lingered", LINGER_LOG2);
         let lingers = wanted & blocked & !overtaken & !contended.q & !lingered.q.all();
-        let room = woken | (segment_box & note_box & !lingers);
         let second = engine.after(1);
-        let (next_slot, [room, blocked, gives_way]) =
-            (next_slot, [room, blocked, gives_way]).sampled("chosen", second);
+        // Behind a fence, the responses that have come must also have reached memory.
+        let (fence, awaiting) = (second & fenced & !reading, reg("awaiting", 1));
+        let placing =
+            outstanding_at(cx, fence & !awaiting.q, ledger.placing[0].q, ledger.placing[1].q);
+        awaiting.load(second & works, fence);
+        let settles = fence & (placing | !awaiting.q);
+        let room = !works | (segment_box & note_box & !lingers & !settles);
+        let (next_slot, [room, stuck, blocked, gives_way]) =
+            (next_slot, [room, stuck, blocked, gives_way]).sampled("chosen", second);
         let [last, end, resent] =
             [last, end, position.psn.ne(old.issued.high)].delayed("sequenced");
 
         // Third cycle: the new state.
-        let (sends, parks) = (wanted & !blocked, wanted & blocked);
-        let (enters, heeded) = (sends & is_new, woken & !old.closed);
+        let (sends, pauses, parks) = (wanted & !blocked, wanted & blocked, wanted & stuck);
+        let ack_request = last | interval.all() | pace.limited;
+        let (enters, heeded) = (sends & is_new, (woken | (released & old.paced)) & !old.closed);
         let psn = last.mux(end, position.psn + 1);
         let advanced = Position {
             index: position.index.plus(last),
@@ -190,16 +208,19 @@ pub fn requester(
             },
             tail: enters.mux(next_slot, old.tail),
             reads: old.reads.plus(enters & asked.is_read),
-            parked: woken.mux(wake.hold, !sends),
+            asked_for_ack: sends.mux(ack_request, old.asked_for_ack),
+            parked: woken.mux(wake.hold, old.parked | parks | closes),
+            paced: (old.paced & !released) | (pauses & !parks),
             closed: closes,
         };
         let acts = room & (wanted | closes | heeded);
         engine.commit(engine.after(2), seek_box, acts, state);
         again.drive((
-            engine.done & !woken,
+            engine.done & works,
             (wanted | closes) & (!room | (sends & !last & !gives_way)),
         ));
         let done = engine.done & acts;
+        awaiting.clear(done & works);
         let (sent, entered) = (done & sends, done & enters);
 
         let entry = Entry {
@@ -215,31 +236,32 @@ pub fn requester(
         ledger.sent.drive(sent);
         cx.count(Counter::Retransmitted, sent & resent);
 
-        let steps_aside = done & (parks | (sends & gives_way));
+        let steps_aside = done & (pauses | (sends & gives_way));
         let changed = sent & connection.ne(connection.sampled("previous", sent));
         contended.drive(flag("contended", switched | changed, steps_aside));
         lingered.next(lingered.q.plus(!lingered.q.all()).when(!sent));
 
+        let descriptor = fetched.descriptor;
+        let headers = headers(fetched, (connection, row), [packet.is_zero(), last]);
         let segment = Segment {
             connection,
             status: asked.status,
-            raw: row.raw,
-            close: low(),
-            is_reply: low(),
+            kind: Kind { raw: row.raw, seal: descriptor.seal, is_reply: low(), close: low() },
             mtu: row.mtu,
             packet,
             last,
-            lkey: fetched.descriptor.lkey,
-            address: fetched.descriptor.local_address,
-            transport: transport(
-                fetched,
-                packet.is_zero(),
-                last,
-                position.psn + row.first_psn,
-                last | interval.all(),
-            ),
+            purpose: descriptor.inline.mux(code(Purpose::Attachment), code(Purpose::LocalRead)),
+            listed: descriptor.listed,
+            lkey: descriptor.lkey,
+            address: descriptor.local_address,
+            transport: Transport {
+                psn: position.psn + row.first_psn,
+                ack_request: ack_request & !row.datagram,
+                ..headers
+            },
         };
-        let seek = Seek { connection, index: state.position.index, stop: state.parked };
+        let seek =
+            Seek { connection, index: state.position.index, stop: state.parked | state.paced };
         let kind = closes.mux(code(NoteKind::Close), code(NoteKind::Parked));
         let note = Note {
             connection,
@@ -250,44 +272,8 @@ pub fn requester(
         };
         Requests {
             segments: boxes[0].send(sent, segment),
-            seeks: boxes[1].send(steps_aside | (done & woken), seek),
+            seeks: boxes[1].send(steps_aside | (done & !works), seek),
             notes: boxes[2].send(done & (parks | closes), note),
         }
     })
-}
-
-/// A descriptor that cannot be carried out counts as one packet, which fails.
-fn asked(fetched: Fetched, row: RequesterRow<Sig>) -> Asked {
-    let (operation, length) = (fetched.descriptor.operation, fetched.descriptor.length);
-    let is_frame = operation.is(Operation::Send) & length.any() & length.le(MAX_FRAME_BYTES);
-    let is_message = operation.is_one_of(&[Operation::Send, Operation::Write, Operation::Read])
-        & !too_long(length);
-    let status = fetched
-        .status
-        .any()
-        .mux(fetched.status, code(Status::BadDescriptor).when(!row.raw.mux(is_frame, is_message)));
-    let sound = status.is_zero() & !row.raw;
-    Asked {
-        status,
-        is_read: sound & operation.is(Operation::Read),
-        last_packet: last_packet(length, row.mtu).when(sound),
-    }
-}
-
-fn transport(fetched: Fetched, first: Sig, last: Sig, psn: Sig, ack_request: Sig) -> Transport {
-    use Opcode::*;
-    let (descriptor, place) = (fetched.descriptor, cat([first, last]));
-    let send = pick(place, &[SendMiddle, SendFirst, SendLast, SendOnly].map(code));
-    let write = pick(place, &[WriteMiddle, WriteFirst, WriteLast, WriteOnly].map(code));
-    let is = |operation| descriptor.operation.is(operation);
-    let mut transport = Transport::shape();
-    transport.opcode =
-        first_of([(is(Operation::Write), write), (is(Operation::Read), code(ReadRequest))], send);
-    (transport.psn, transport.ack_request) = (psn, ack_request);
-    transport.reth.address = descriptor.remote_address;
-    transport.reth.rkey = descriptor.rkey;
-    transport.reth.length = descriptor.length;
-    // A request has no AETH. Its place carries the descriptor's index, in case the packet fails.
-    transport.aeth.msn = fetched.index.zext(PSN_BITS);
-    transport
 }

@@ -4,15 +4,16 @@
 //! stage need not wait to hear of it.
 
 use tidewire_spec::counters::Counter;
-use tidewire_spec::headers::signals::{Aeth, Reth};
-use tidewire_spec::rings::signals::Doorbell;
+use tidewire_spec::headers::signals::{Aeth, Deth, Reth};
+use tidewire_spec::rings::signals::{Completion, Doorbell};
 use tidewire_spec::rings::{INDEX_BITS, Queue, Status};
 use tidewire_spec::tables::Table;
 use tidewire_spec::tables::signals::ResponderRow;
 use tidewire_spec::wire::{AckKind, NO_CREDIT_COUNT, NakCode, Opcode, PSN_BITS};
 
-use super::landing::Landing;
-use super::numbers::{connection_of, is_from_peer, last_packet, mtu_bytes, too_long};
+use super::atomics::Operands;
+use super::landing::{Landing, Outcome};
+use super::numbers::{connection_of, is_for, is_from_peer, last_packet, mtu_bytes, too_long};
 use super::receive_rings::receive_rings;
 use super::replies::Answer;
 use crate::context::Context;
@@ -43,22 +44,27 @@ bundle! {
         message: Message,
     }
 
-    /// What an opcode says. A raw frame is a SEND of one packet.
+    /// What an opcode says. A raw frame or a datagram is a SEND of one packet.
     struct Form {
         is_send: Sig,
         is_write: Sig,
         is_read: Sig,
+        is_atomic: Sig,
+        is_datagram: Sig,
+        is_notification: Sig,
+        has_immediate: Sig,
         first: Sig,
         last: Sig,
     }
 }
 
-/// Serves `packets`, with buffers from the receive rings that `doorbells` announce.
+/// Serves `packets`, with buffers from the receive rings that `doorbells` announce. Also returns a
+/// pulse, with its connection, for each congestion notification.
 pub fn responder(
     cx: &Context,
     packets: Stream<Incoming>,
     doorbells: Stream<Doorbell<Sig>>,
-) -> Stream<Landing> {
+) -> (Stream<Landing>, (Sig, Sig)) {
     let profile = &cx.profile;
     module("responder", || {
         let rings = receive_rings(cx, doorbells);
@@ -78,76 +84,86 @@ pub fn responder(
             Engine::new(cx, Table::Responder, profile.connections, shape, events);
         let ((packet, form), row, old) = (engine.event, engine.row.settings, engine.row.state);
         let (transport, length) = (packet.transport, packet.payload.length);
+        let (deth, unordered) =
+            (decode::<Deth<Sig>>(transport.reth.address), packet.raw | form.is_datagram);
         rings.read.drive((engine.loaded, row.receive_ring.low(profile.connection_bits())));
         rings.locked.drive(engine.visiting);
 
         // First cycle: whose it is, where it lies in the sequence, and whether it is well formed.
-        let reliable = transport.opcode.above(5).is_zero()
+        let reliable = (transport.opcode.above(5).is_zero() | form.is_notification)
             & is_from_peer(profile, packet, row.peer_ip, row.generation);
-        let known = engine.row.in_use & row.open & row.raw.mux(packet.raw, reliable);
+        let addressed =
+            form.is_datagram & is_for(profile, packet, row.generation) & deth.qkey.eq(row.peer_ip);
+        let known = engine.row.in_use
+            & row.open
+            & first_of([(row.raw, packet.raw), (row.datagram, addressed)], reliable);
         let continues =
             (form.is_send & old.message.is_send) | (form.is_write & old.message.is_write);
         let in_turn = form.first.mux(!old.message.is_send & !old.message.is_write, continues);
         let sized = form.last.mux(length.le(mtu_bytes(row.mtu)), length.eq(mtu_bytes(row.mtu)));
-        let sound =
-            packet.raw | (in_turn & sized & !(form.is_read & too_long(transport.reth.length)));
-        let allowed =
-            form.is_send | (form.is_write & row.remote_write) | (form.is_read & row.remote_read);
-        let status = first_code(
-            [(!sound, Status::InvalidRequest), (!allowed, Status::RemoteAccess)],
-            Status::Ok,
-        );
+        let overlong = form.is_read & too_long(transport.reth.length);
+        let may_fetch = (form.is_read & row.remote_read) | (form.is_atomic & row.remote_atomic);
+        let allowed = form.is_send | (form.is_write & row.remote_write) | may_fetch;
+        let faults = [
+            (!unordered & (!in_turn | !sized | overlong), Status::InvalidRequest),
+            (!allowed, Status::RemoteAccess),
+        ];
         let more = last_packet(transport.reth.length, row.mtu).when(form.is_read);
-        let expected = old.expected + row.first_psn;
-        let [known, status, more, expected] = [known, status, more, expected].delayed("facts");
+        let [known, status, more, expected] =
+            [known, first_code(faults, Status::Ok), more, old.expected + row.first_psn]
+                .delayed("facts");
 
         // Second cycle: what becomes of it.
-        let ahead = (transport.psn - expected).when(!packet.raw);
-        let needs_buffer = form.is_send & form.first;
-        let lacks_buffer = status.is_zero() & needs_buffer & !rings.has_buffer;
-        let is_next = known & ahead.is_zero();
+        let (ahead, is_request) =
+            ((transport.psn - expected).when(!unordered), known & !form.is_notification);
+        let needs_buffer =
+            status.is_zero() & ((form.is_send & form.first) | (form.is_write & form.has_immediate));
+        let (is_next, lacks_buffer) =
+            (is_request & ahead.is_zero(), needs_buffer & !rings.has_buffer);
         let verdicts = [
             is_next & !lacks_buffer,
             is_next & lacks_buffer,
-            known & ahead.msb(),
-            known & ahead.any() & !ahead.msb(),
+            is_request & ahead.msb(),
+            is_request & ahead.any() & !ahead.msb(),
         ];
         let [accepted, not_ready, duplicate, early] = verdicts.delayed("verdict");
 
         // Third cycle: the new state, and the answer.
+        let target = Reth {
+            length: form.is_atomic.mux(lit(32, 8), transport.reth.length),
+            ..transport.reth
+        };
         let begun = Message {
             is_send: form.is_send,
             is_write: form.is_write,
             packets: psn,
-            target: transport.reth,
-            index: rings.index,
+            target,
+            index: old.message.index,
         };
-        let message = form.first.mux(begun, old.message);
+        let message = Message {
+            index: needs_buffer.mux(rings.index, old.message.index),
+            ..form.first.mux(begun, old.message)
+        };
+        let going_on = Message {
+            is_send: message.is_send & !form.last,
+            is_write: message.is_write & !form.last,
+            packets: message.packets + 1,
+            ..message
+        };
         let state = State {
             expected: old.expected + more.when(accepted) + accepted.zext(PSN_BITS),
             msn: old.msn.plus(accepted & form.last),
             refused: !accepted,
-            message: Message {
-                is_send: message.is_send & !form.last,
-                is_write: message.is_write & !form.last,
-                packets: message.packets + 1,
-                ..message
-            },
+            message: accepted.mux(going_on, old.message),
         };
-        let naks = !packet.raw & (not_ready | (early & !old.refused));
+        let naks = !unordered & (not_ready | (early & !old.refused));
         let outbox = Outbox::new("landing");
-        let decided = flag("decided", rings.loaded, high());
-        engine.commit(
-            decided,
-            outbox.empty,
-            accepted | naks,
-            State { message: accepted.mux(state.message, old.message), ..state },
-        );
-        let done = engine.done;
-        rings.take.drive(done & accepted & needs_buffer & status.is_zero());
+        engine.commit(flag("decided", rings.loaded, high()), outbox.empty, accepted | naks, state);
+        let (done, takes) = (engine.done, accepted & needs_buffer);
+        rings.take.drive(done & takes);
 
-        let rereads = duplicate & form.is_read & row.remote_read & !too_long(transport.reth.length);
-        let acks = !packet.raw & !form.is_read & transport.ack_request & (accepted | duplicate);
+        let fetches = form.is_read | form.is_atomic;
+        let refetches = duplicate & may_fetch & !overlong;
         let verdict = |kind: AckKind, detail| (code(kind), detail);
         let (kind, detail) = first_of(
             [
@@ -156,57 +172,114 @@ pub fn responder(
             ],
             verdict(AckKind::Ack, lit(5, NO_CREDIT_COUNT)),
         );
-        let reads = (accepted & form.is_read) | rereads;
+        let reads = (accepted & fetches) | refetches;
         let answer = Answer {
-            acks: acks | naks,
+            acks: naks | (!unordered & !fetches & transport.ack_request & (accepted | duplicate)),
             reads,
+            atomic: reads & form.is_atomic,
             repeats: duplicate,
-            psn: rereads.mux(transport.psn, expected - duplicate.zext(PSN_BITS)),
+            is_datagram: unordered,
+            psn: refetches.mux(transport.psn, expected - duplicate.zext(PSN_BITS)),
             aeth: Aeth { kind, detail, msn: state.msn },
             more,
         };
+        let notified = known & form.is_notification;
         for (counter, event) in [
             (Counter::RxNoConnection, !known & !packet.raw),
-            (Counter::RxNoBuffer, packet.raw & !accepted),
+            (Counter::RxNoBuffer, (packet.raw & !accepted) | (form.is_datagram & not_ready)),
             (Counter::RxDuplicates, duplicate),
             (Counter::RxOutOfSequence, early),
+            (Counter::RxCongestion, notified),
         ] {
             cx.count(counter, done & event);
         }
 
-        let purposes = [(form.is_send, Purpose::LocalWrite), (form.is_write, Purpose::RemoteWrite)];
-        let landing = Landing {
+        let sound = accepted & status.is_zero();
+        let receives = sound & (form.is_send | form.has_immediate);
+        let completion = Completion {
+            queue: first_code([(receives, Queue::Receive)], Queue::Connection),
+            index: message.index,
+            has_immediate: form.has_immediate,
+            written: form.is_write,
+            solicited: transport.solicited & !packet.raw,
+            immediate: transport.immediate,
+            source_qpn: deth.source_qpn,
+            ..blank()
+        };
+        let outcome = Outcome {
             connection: engine.number,
             status: status.when(accepted),
             close: low(),
+            takes,
+            ends_read: low(),
+            completes: receives & form.last,
+            congested: is_request & !unordered & packet.congested,
+            completion,
+            answer,
+            source: message.target,
+            operands: Operands {
+                swaps: transport.is(&[Opcode::CompareSwap]),
+                operand: transport.operand,
+                compare: transport.compare,
+            },
+        };
+        let purposes = [
+            (form.is_send, Purpose::LocalWrite),
+            (form.is_write, Purpose::RemoteWrite),
+            (form.is_atomic, Purpose::RemoteAtomic),
+        ];
+        let landing = Landing {
             raw: packet.raw,
+            datagram: sound & form.is_datagram,
+            tagged: packet.tagged,
             payload: packet.payload,
-            purpose: first_code(purposes, Purpose::RemoteRead).when(accepted & status.is_zero()),
+            purpose: first_code(purposes, Purpose::RemoteRead).when(sound),
             ring: rings.ring,
-            index: message.index,
-            target: message.target,
             packet: message.packets,
             mtu: row.mtu,
             last: form.last,
-            queue: first_code(
-                [(form.is_send & status.is_zero(), Queue::Receive)],
-                Queue::Connection,
-            ),
-            completes: accepted & form.is_send & form.last,
-            answer,
+            outcome,
         };
-        outbox.send(done & (accepted | answer.acks | reads | length.any()), landing)
+        (
+            outbox.send(done & (accepted | answer.acks | reads | length.any()), landing),
+            (done & notified, engine.number),
+        )
     })
 }
 
-fn form(packet: Incoming) -> Form {
+fn form(Incoming { raw, transport, .. }: Incoming) -> Form {
     use Opcode::*;
-    let is = |opcodes: &[Opcode]| !packet.raw & packet.transport.opcode.is_one_of(opcodes);
+    let is = |opcodes: &[Opcode]| !raw & transport.is(opcodes);
+    let (is_datagram, is_atomic) = (!raw & transport.is_datagram(), !raw & transport.is_atomic());
+    let only = raw
+        | is_datagram
+        | is_atomic
+        | is(&[SendOnly, SendOnlyImmediate, WriteOnly, WriteOnlyImmediate, ReadRequest]);
     Form {
-        is_send: packet.raw | is(&[SendFirst, SendMiddle, SendLast, SendOnly]),
-        is_write: is(&[WriteFirst, WriteMiddle, WriteLast, WriteOnly]),
+        is_send: raw
+            | is_datagram
+            | is(&[
+                SendFirst,
+                SendMiddle,
+                SendLast,
+                SendLastImmediate,
+                SendOnly,
+                SendOnlyImmediate,
+            ]),
+        is_write: is(&[
+            WriteFirst,
+            WriteMiddle,
+            WriteLast,
+            WriteLastImmediate,
+            WriteOnly,
+            WriteOnlyImmediate,
+        ]),
         is_read: is(&[ReadRequest]),
-        first: packet.raw | is(&[SendFirst, SendOnly, WriteFirst, WriteOnly, ReadRequest]),
-        last: packet.raw | is(&[SendLast, SendOnly, WriteLast, WriteOnly, ReadRequest]),
+        is_atomic,
+        is_datagram,
+        is_notification: is(&[Congestion]),
+        has_immediate: !raw & transport.has_immediate(),
+        first: only | is(&[SendFirst, WriteFirst]),
+        last: only | is(&[SendLast, SendLastImmediate, WriteLast, WriteLastImmediate]),
     }
 }

@@ -3,6 +3,7 @@
 //! It keeps no state, so resending and resuming are nothing special. A request that fails here is
 //! reported to the completer, and a READ response that fails becomes a NAK.
 
+use tidewire_spec::counters::Counter;
 use tidewire_spec::headers::signals::Reth;
 use tidewire_spec::rings::{INDEX_BITS, Status};
 use tidewire_spec::wire::Opcode;
@@ -11,7 +12,7 @@ use super::completer::{Note, NoteKind};
 use super::numbers::{mtu_bytes, offset_of};
 use super::replies::refusal;
 use crate::context::Context;
-use crate::dma::{Access, Dma, LENGTH_BITS, Purpose};
+use crate::dma::{Access, Dma, LENGTH_BITS, Span, Transfer};
 use crate::link::{Outgoing, Transport};
 use crate::rtl::*;
 use crate::stream::{Stream, round_robin};
@@ -22,18 +23,26 @@ bundle! {
         connection: Sig,
         /// It has failed already.
         status: Sig,
-        raw: Sig,
-        /// It is no packet, but the close token.
-        close: Sig,
-        is_reply: Sig,
+        kind: Kind,
         mtu: Sig,
         /// Its number in the message.
         packet: Sig,
         last: Sig,
-        /// The key and address of the message in memory.
+        /// Where the message is in memory.
+        purpose: Sig,
+        listed: Sig,
         lkey: Sig,
         address: Sig,
         transport: Transport,
+    }
+
+    /// What a segment is, if it is no reliable request.
+    pub struct Kind {
+        raw: Sig,
+        seal: Sig,
+        is_reply: Sig,
+        /// It is no packet, but the close token.
+        close: Sig,
     }
 }
 
@@ -42,6 +51,8 @@ pub struct Sent {
     pub packets: Stream<Outgoing>,
     pub payload: Stream<Sig>,
     pub notes: Stream<Note>,
+    /// Each packet that counts against a rate: its connection, and its headers and payload in bytes.
+    pub charges: Stream<[Sig; 2]>,
     /// Pulses when the close token arrives.
     pub closed: Sig,
 }
@@ -53,43 +64,46 @@ pub fn segmenter(
     requests: Stream<Segment>,
     replies: Stream<Segment>,
 ) -> Sent {
-    let profile = &cx.profile;
     module("segmenter", || {
         let segments = round_robin(&[requests, replies]).map(|next| next.item);
         let segments = segments
             .map(|segment| (segment, offset_of(segment.packet, segment.mtu)))
             .half("segment");
         let (segment, offset) = segments.data;
-        let Segment { connection, status, is_reply, transport, .. } = segment;
+        let Segment { connection, status, kind, transport, .. } = segment;
         let reth = Reth {
             address: transport.reth.address + offset.zext(64),
             length: transport.reth.length - offset,
             ..transport.reth
         };
-        let moves = status.is_zero()
-            & !transport.opcode.is_one_of(&[Opcode::ReadRequest, Opcode::Acknowledge]);
+        let moves = status.is_zero() & !transport.is_bare();
+        let length =
+            segment.last.mux(reth.length.low(LENGTH_BITS), mtu_bytes(segment.mtu)).when(moves);
         let access = Access {
-            purpose: is_reply.mux(code(Purpose::RemoteRead), code(Purpose::LocalRead)).when(moves),
+            purpose: segment.purpose,
             connection,
             key: segment.lkey,
             address: segment.address,
             total: transport.reth.length,
             offset,
-            length: segment.last.mux(reth.length.low(LENGTH_BITS), mtu_bytes(segment.mtu)),
+            length,
             at_end: low(),
         };
-        let tag = (
-            Transport { reth, ..transport },
-            [connection, status, segment.raw, segment.close, is_reply],
-        );
-        let (loaded, payload) = dma.read(
-            "payload",
-            segments.with((access, tag)).stage("access"),
-            profile.send_buffer_bytes,
-        );
+        let at = transport.payload_at(cx.addresses.q.port.vlan.any()).when(!kind.raw);
+        let payload =
+            Span { lane: at.low(log2(cx.profile.beat_bytes())), length, continued: low() };
+        let transfer = Transfer { status, access, listed: segment.listed, payload, last: high() };
+        let tag = (Transport { reth, ..transport }, ((connection, kind), payload));
+        let [loads, charges] =
+            segments.with(((transfer, tag), at)).register("transfer", &cx.profile).fork();
+        let ((transfer, (transport, _)), at) = charges.data;
+        let charges = charges.filter(!transport.is(&[Opcode::Acknowledge, Opcode::Congestion]));
+        let charges =
+            charges.with([transfer.access.connection, at + transfer.payload.length]).half("charge");
+        let (loaded, beats) = dma.load(loads.map(|(load, _)| load));
 
-        let (read, (transport, [connection, status, raw, close, is_reply])) = loaded.data;
-        let status = status | read.status;
+        let (status, (transport, ((connection, Kind { raw, seal, is_reply, close }), payload))) =
+            loaded.data;
         let failed = status.any();
         let [packets, notes] = loaded.fork();
         let kind = failed.mux(code(NoteKind::Failed), code(NoteKind::Sent));
@@ -100,24 +114,31 @@ pub fn segmenter(
             index: transport.aeth.msn.low(INDEX_BITS),
             status,
         };
+        let notes = notes
+            .filter(!is_reply & (failed | raw | transport.is_datagram()))
+            .with(note)
+            .half("note");
         let nak = Transport {
             opcode: code(Opcode::Acknowledge),
             aeth: refusal(status, transport.aeth.msn),
             ..transport
         };
         let send = !close & (!failed | (is_reply & !status.is(Status::Flushed)));
-        let transport = failed.mux(nak, transport);
-        Sent {
-            packets: packets.with(Outgoing {
-                send,
-                raw,
-                discard: failed,
-                connection,
-                transport,
-                payload: read.span,
-            }),
+        cx.count(Counter::TxCongestion, loaded.fire() & transport.is(&[Opcode::Congestion]));
+        let packet = Outgoing {
+            send,
+            raw,
+            seal,
+            discard: failed,
+            connection,
+            transport: failed.mux(nak, transport),
             payload,
-            notes: notes.filter(!is_reply & (failed | raw)).with(note).half("note"),
+        };
+        Sent {
+            packets: packets.with(packet),
+            payload: beats,
+            notes,
+            charges,
             closed: loaded.fire() & close,
         }
     })

@@ -26,7 +26,7 @@ pub fn wire_time_ps(profile: &Profile, bytes: usize) -> u64 {
         * byte_ps(profile)
 }
 
-fn byte_ps(profile: &Profile) -> u64 {
+pub fn byte_ps(profile: &Profile) -> u64 {
     8_000_000 / profile.link_mbps as u64
 }
 

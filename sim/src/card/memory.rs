@@ -30,7 +30,7 @@ pub struct Memory {
     pub last_write: u64,
     beat_bytes: usize,
     latency: u64,
-    stalls: f64,
+    pub stalls: f64,
     rng: SmallRng,
     /// `valid`, `ready`, `addr` and `len` of each address channel.
     ar: [Port; 4],

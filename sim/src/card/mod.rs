@@ -6,7 +6,7 @@ mod model;
 mod pages;
 mod registers;
 
-pub use mac::{Frame, wire_time_ps};
+pub use mac::{Frame, byte_ps, wire_time_ps};
 use model::{Model, Port};
 
 use crate::{Config, Error};
@@ -20,13 +20,15 @@ pub struct SimulatedCard {
     pub memory: memory::Memory,
     pub registers: registers::Registers,
     pub mac: mac::Mac,
+    /// Its cable is in.
+    plugged: bool,
     clock: Port,
     irq: Port,
     idle: Port,
     now: Port,
     skip: Port,
     /// Whether each timer is set, and its end.
-    timers: [[Port; 2]; 2],
+    timers: [[Port; 2]; 3],
     phy_reset: Port,
     link_up: Port,
     /// For so many cycles more, `idle` may not yet show what the host has done.
@@ -55,7 +57,7 @@ impl SimulatedCard {
             memory: memory::Memory::new(&model, config, seed),
             registers: registers::Registers::new(&mut model),
             mac: mac::Mac::new(&model, &config.profile),
-            timers: ["timer_", "alarm_"].map(|timer| model.ports(timer, ["set", "us"])),
+            timers: ["timer_", "pacer_", "alarm_"].map(|timer| model.ports(timer, ["set", "us"])),
             model,
             clock,
             irq,
@@ -64,6 +66,7 @@ impl SimulatedCard {
             skip,
             phy_reset,
             link_up,
+            plugged: true,
             unsettled: 0,
             behind_ps: 0,
         })
@@ -80,7 +83,7 @@ impl SimulatedCard {
         self.behind_ps %= PS_PER_US;
         let (model, cycle) = (&mut self.model, now_ps / period_ps);
         model.set(self.skip, skip_us.into());
-        model.set_bit(self.link_up, !model.is_high(self.phy_reset));
+        model.set_bit(self.link_up, self.plugged && !model.is_high(self.phy_reset));
         self.memory.drive(model, cycle);
         self.registers.drive(model);
         self.mac.drive(model, now_ps);
@@ -97,6 +100,14 @@ impl SimulatedCard {
             self.registers.is_busy() || self.mac.next_arrival_ps() == Some(0) || skip_us > 0;
         self.unsettled = if stirred { 16 } else { self.unsettled.saturating_sub(1) };
         frame
+    }
+
+    pub fn plug(&mut self, plugged: bool) {
+        (self.plugged, self.unsettled) = (plugged, 16);
+    }
+
+    pub fn is_plugged(&self) -> bool {
+        self.plugged
     }
 
     pub fn interrupting(&self) -> bool {

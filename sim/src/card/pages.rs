@@ -2,7 +2,7 @@
 #![allow(unsafe_code, reason = "the driver and the simulated bus share this memory")]
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
@@ -13,16 +13,20 @@ use tidewire_host::DmaMemory;
 
 const PAGE: usize = 4096;
 
-/// Every live allocation, by bus address.
+/// Every live allocation or page, by bus address.
 #[derive(Clone)]
 pub struct Pages {
     mapped: Rc<RefCell<BTreeMap<u64, NonNull<[u8]>>>>,
     bus: Range<u64>,
+    /// Where the search for room starts, so that a freed address stays unmapped for long.
+    cursor: Rc<Cell<u64>>,
 }
 
 struct Allocation {
     pages: Pages,
-    bus_address: u64,
+    /// Where each of its pieces is mapped, and their size if they are pages.
+    pieces: Vec<u64>,
+    page_bytes: Option<usize>,
     bytes: NonNull<[u8]>,
     /// What was allocated, which has room to align `bytes`.
     block: (NonNull<u8>, Layout),
@@ -35,13 +39,23 @@ unsafe impl DmaMemory for Allocation {
     }
 
     fn bus_address(&self) -> u64 {
-        self.bus_address
+        self.pieces[0]
+    }
+
+    fn pages(&self) -> Option<tidewire_host::Pages> {
+        let within = self.page_bytes? as u64 - 1;
+        let addresses = self.pieces.iter().map(|piece| piece & !within).collect();
+        Some(tidewire_host::Pages {
+            log2_size: within.count_ones() as u8,
+            first_offset: (self.pieces[0] & within) as u32,
+            addresses,
+        })
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        self.pages.mapped.borrow_mut().remove(&self.bus_address);
+        self.pieces.iter().for_each(|piece| _ = self.pages.mapped.borrow_mut().remove(piece));
         // SAFETY: it was allocated like this, and the bus can no longer reach it.
         unsafe { dealloc(self.block.0.as_ptr(), self.block.1) }
     }
@@ -52,28 +66,48 @@ impl Pages {
     pub fn new(address_bits: usize) -> Self {
         Pages {
             mapped: Rc::default(),
+            cursor: Rc::default(),
             bus: 1 << (address_bits - 1)..u64::MAX >> (64 - address_bits),
         }
     }
 
-    /// An unmapped page follows each allocation.
-    pub fn allocate(&self, bytes: usize) -> io::Result<Box<dyn DmaMemory>> {
+    /// Maps `bytes` at `offset` past a multiple of `align`, with an unmapped page on each side.
+    fn map(&self, bytes: NonNull<[u8]>, align: u64, offset: u64) -> Option<u64> {
+        let (mut mapped, guard) = (self.mapped.borrow_mut(), PAGE as u64);
+        let address = [self.cursor.get().max(self.bus.start), self.bus.start]
+            .into_iter()
+            .find_map(|mut from| {
+                loop {
+                    let start = from.checked_next_multiple_of(align)?.checked_add(offset)?;
+                    let end = start
+                        .checked_add(bytes.len() as u64 + guard)
+                        .filter(|&end| end <= self.bus.end)?;
+                    match mapped
+                        .range(..end)
+                        .next_back()
+                        .map(|(start, taken)| start + taken.len() as u64 + guard)
+                    {
+                        Some(taken_until) if taken_until > start => from = taken_until,
+                        _ => return Some(start),
+                    }
+                }
+            })?;
+        self.cursor.set(address + bytes.len() as u64 + guard);
+        mapped.insert(address, bytes);
+        Some(address)
+    }
+
+    /// With `page_bytes`, it lies on such pages in reverse order, and starts 4 KiB before the end of the first.
+    pub fn allocate(
+        &self,
+        bytes: usize,
+        page_bytes: Option<usize>,
+    ) -> io::Result<Box<dyn DmaMemory>> {
         let exhausted = || io::Error::from(io::ErrorKind::OutOfMemory);
         let length = bytes
             .checked_next_multiple_of(PAGE)
             .filter(|&length| length < 1 << 40)
             .ok_or_else(exhausted)?;
-        let mut mapped = self.mapped.borrow_mut();
-        let mut bus_address = self.bus.start;
-        for (&start, taken) in mapped.iter() {
-            if start - bus_address >= (length + PAGE) as u64 {
-                break;
-            }
-            bus_address = start + (taken.len() + PAGE) as u64;
-        }
-        if self.bus.end.saturating_sub(bus_address) < length as u64 {
-            return Err(exhausted());
-        }
         // With no alignment asked for, the system hands out pages that cost nothing until they are used.
         let layout = Layout::array::<u8>(length + PAGE).map_err(|_| exhausted())?;
         // SAFETY: the size is not zero, and the aligned start leaves `length` bytes of the block.
@@ -82,8 +116,26 @@ impl Pages {
             (block, block.add(block.align_offset(PAGE)))
         };
         let bytes = NonNull::slice_from_raw_parts(start, length);
-        mapped.insert(bus_address, bytes);
-        Ok(Box::new(Allocation { pages: self.clone(), bus_address, bytes, block: (block, layout) }))
+        let mut allocation = Allocation {
+            pages: self.clone(),
+            pieces: vec![],
+            page_bytes,
+            bytes,
+            block: (block, layout),
+        };
+        let (page, first) = page_bytes.map_or((PAGE, length), |page| (page, PAGE));
+        let mut end = length;
+        for from in (first..length).step_by(page).rev().chain([0]) {
+            // SAFETY: `from` lies within the allocation.
+            let piece = NonNull::slice_from_raw_parts(unsafe { start.add(from) }, end - from);
+            allocation.pieces.push(
+                self.map(piece, page as u64, if from == 0 { (page - PAGE) as u64 } else { 0 })
+                    .ok_or_else(exhausted)?,
+            );
+            end = from;
+        }
+        allocation.pieces.reverse();
+        Ok(Box::new(allocation))
     }
 
     /// Where the host sees `length` bytes at `address`.

@@ -1,5 +1,7 @@
 //! Measures a stream of equal messages, each of which is checked at the far end.
 
+use std::time::Duration;
+
 use rand::rngs::SmallRng;
 use rand::{RngCore, SeedableRng};
 use tidewire_spec::rings::MAX_MESSAGE_BYTES;
@@ -13,21 +15,51 @@ const IN_FLIGHT: (usize, usize) = (16 << 20, 1024);
 /// The most DMA memory that a benchmark takes for one host's slots.
 const MOST_BYTES: usize = 4 << 30;
 
-/// What to measure.
+/// What to measure. Every card but the last sends to that one.
 #[derive(Clone, Copy, Debug)]
 pub struct Bench {
     /// How messages travel.
     pub operation: Operation,
-    /// The length of each.
+    /// The length of each. An atomic's is 8.
     pub size: usize,
-    /// How many, in each direction.
+    /// How many, from each sender.
     pub count: u64,
-    /// How many connections share them, in each direction.
+    /// How many connections share them, from each sender.
     pub connections: usize,
-    /// Card 1's host sends as much at the same time, on connections of its own.
+    /// The last card sends as much back at the same time, on connections of its own.
     pub both_ways: bool,
     /// Send one at a time, and measure each.
     pub latency: bool,
+    /// Each connection's limit, in bits a second.
+    pub rate_limit: Option<u64>,
+}
+
+impl Bench {
+    /// One connection, one way, as fast as it goes.
+    pub fn new(operation: Operation, size: usize, count: u64) -> Self {
+        Bench {
+            operation,
+            size,
+            count,
+            connections: 1,
+            both_ways: false,
+            latency: false,
+            rate_limit: None,
+        }
+    }
+}
+
+/// How a benchmark stands.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    /// Since the first doorbell.
+    pub elapsed: Duration,
+    /// The messages that have arrived.
+    pub messages: u64,
+    /// The frame bytes that each card has sent since reset.
+    pub sent_bytes: Vec<u64>,
+    /// The depth of the switch's deepest queue.
+    pub queue_bytes: usize,
 }
 
 /// Random bytes that differ from message to message.
@@ -49,55 +81,69 @@ impl Messages for Pattern {
     }
 }
 
-/// Runs a benchmark. `progress` is told how many messages have arrived.
+/// Runs a benchmark. `watch` is called whenever messages have arrived.
 pub fn bench(
     testbed: &Testbed,
     what: Bench,
-    mut progress: impl FnMut(u64),
+    mut watch: impl FnMut(&Progress) -> std::io::Result<()>,
 ) -> Result<Report, Error> {
-    let Bench { operation, size, count, connections, both_ways, latency } = what;
-    let directions = if both_ways { 2 } else { 1 };
-    let most = testbed.cards[0].max_connections() / directions;
+    let Bench { operation, size, count, connections, both_ways, latency, rate_limit } = what;
+    let last = testbed.cards.len() - 1;
+    let routes: Vec<_> = (0..last)
+        .flat_map(|card| [[card, last], [last, card]].into_iter().take(1 + usize::from(both_ways)))
+        .collect();
+    let most = testbed.cards[0].max_connections() / routes.len();
     let require = |holds: bool, rule: String| holds.then_some(()).ok_or(Error::Invalid(rule));
+    require(most > 0, "this profile has too few connections for so many senders".into())?;
     require(
         (1..=most).contains(&connections),
         format!("this profile takes from 1 to {most} connections"),
     )?;
     require(size <= MAX_MESSAGE_BYTES as usize, "a message is at most 2 GiB".into())?;
+    require(size == 8 || operation != Operation::Atomic, "an atomic has 8 bytes".into())?;
     require(count > 0, "a benchmark needs at least one message".into())?;
     require(
-        !latency || (connections == 1 && !both_ways),
+        !latency || (connections == 1 && routes.len() == 1),
         "latency is measured on one connection, one way".into(),
     )?;
     let depth = ((IN_FLIGHT.0 / size.max(1)).min(IN_FLIGHT.1) / connections).max(2);
     let depth = if latency { 1 } else { depth.min(count.div_ceil(connections as u64) as usize) };
     require(
-        depth * connections * size <= MOST_BYTES,
+        depth * connections * size * routes.len() <= MOST_BYTES,
         "so many connections with such large messages need over 4 GiB".into(),
     )?;
 
-    let flow = |from| {
-        Flow::new(
-            testbed,
-            Shape { operation, from, message_bytes: size, connections, depth },
-            Pattern { size, count, expected: vec![0; size] },
-        )
+    let flow = |&route| {
+        let shape = Shape { operation, route, message_bytes: size, connections, depth, rate_limit };
+        Flow::new(testbed, shape, Pattern { size, count, expected: vec![0; size] })
     };
-    let mut flows = (0..directions).map(flow).collect::<Result<Vec<_>, _>>()?;
-    let (mut timed, mut samples) = (0, [vec![], vec![]]);
+    let mut flows = routes.iter().map(flow).collect::<Result<Vec<_>, _>>()?;
+    let (mut progress, mut start, mut samples, mut slowest_share) =
+        (Progress::default(), None, [vec![], vec![]], None);
     let between = |flows: &[Flow<Pattern>]| {
-        let arrived = flows.iter().map(|flow| flow.tally.messages).sum();
-        progress(arrived);
-        if latency && std::mem::replace(&mut timed, arrived) < arrived {
-            let world = testbed.simulation.0.borrow();
-            let active = &world.cards[usize::from(operation == Operation::Read)];
+        let (arrived, now) =
+            (flows.iter().map(|flow| flow.tally.messages).sum(), testbed.simulation.now());
+        if flows.len() > 1 && flows.iter().any(|flow| flow.tally.messages == count) {
+            let slowest = flows.iter().map(|flow| flow.tally.messages).min().unwrap_or(0);
+            slowest_share.get_or_insert(slowest as f64 * flows.len() as f64 / arrived as f64);
+        }
+        let world = testbed.simulation.0.borrow();
+        if latency && progress.messages < arrived {
+            let receiver = &world.cards[1];
+            let active = if operation.is_fetch() { receiver } else { &world.cards[0] };
             for (samples, end) in samples
                 .iter_mut()
-                .zip([active.mac.first_frame.unwrap_or(0), world.cards[1].memory.last_write])
+                .zip([active.mac.first_frame.unwrap_or(0), receiver.memory.last_write])
             {
                 samples.push(end.saturating_sub(active.registers.last_doorbell));
             }
         }
+        (progress.elapsed, progress.messages) = (now - *start.get_or_insert(now), arrived);
+        progress.sent_bytes.clone_from(&world.network.sent_bytes);
+        progress.queue_bytes =
+            world.switch.as_ref().map_or(0, |switch| switch.deepest_queue_bytes());
+        drop(world);
+        Ok(watch(&progress)?)
     };
     let report = testbed.measure(|| run(testbed, &mut flows, between))?;
     let [to_wire, one_way] = samples.map(|mut samples| {
@@ -108,5 +154,5 @@ pub fn bench(
         doorbell_to_wire_cycles,
         one_way_cycles,
     });
-    Ok(Report { latency, ..report })
+    Ok(Report { latency, slowest_share, ..report })
 }

@@ -35,15 +35,19 @@ pub fn copy(
     source: impl Read,
     destination: impl Write,
 ) -> Result<Report, Error> {
+    if operation == Operation::Atomic {
+        return Err(Error::Invalid("a file goes by write, read or send".into()));
+    }
     let shape = Shape {
         operation,
-        from: 0,
+        route: [0, 1],
+        rate_limit: None,
         message_bytes: CHUNK_BYTES,
         connections: 1,
         depth: CHUNKS_IN_FLIGHT,
     };
     let mut flows = [Flow::new(testbed, shape, Stream { source, destination })?];
-    let report = testbed.measure(|| run(testbed, &mut flows, |_| {}))?;
+    let report = testbed.measure(|| run(testbed, &mut flows, |_| Ok(())))?;
     flows[0].messages.destination.flush()?;
     Ok(report)
 }

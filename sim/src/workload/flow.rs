@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tidewire_host::{
-    Buffer, CompletionQueue, Connection, Depth, Exposed, Request, Rights, Status, Work,
+    Buffer, CompletionQueue, Connection, Depth, Exposed, Options, Request, Rights, Status, Work,
 };
 
 use super::testbed::Tally;
@@ -22,8 +22,9 @@ pub(super) trait Messages {
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     pub operation: Operation,
-    /// The card whose host has the data.
-    pub from: usize,
+    /// The card whose host has the data, and the one whose host gets it.
+    pub route: [usize; 2],
+    pub rate_limit: Option<u64>,
     pub message_bytes: usize,
     pub connections: usize,
     /// The messages in flight on each connection.
@@ -41,6 +42,8 @@ pub(super) struct Flow<'a, M> {
     queues: [CompletionQueue; 2],
     /// Each slot's buffer at the active end, while it is free.
     free: Vec<Option<Buffer>>,
+    /// When the message in each slot was posted.
+    posted: Vec<Duration>,
     /// The slots at the passive end, for WRITEs and READs.
     exposed: Exposed,
     scratch: Vec<u8>,
@@ -51,24 +54,42 @@ pub(super) struct Flow<'a, M> {
 
 impl<'a, M: Messages> Flow<'a, M> {
     pub fn new(testbed: &'a Testbed, shape: Shape, messages: M) -> Result<Self, Error> {
-        let Shape { operation, from, message_bytes, connections: count, depth } = shape;
-        let active = if operation == Operation::Read { 1 - from } else { from };
-        let [active, passive] = [active, 1 - active].map(|card| &testbed.cards[card]);
+        let Shape {
+            operation,
+            route: [from, to],
+            rate_limit,
+            message_bytes,
+            connections: count,
+            depth,
+        } = shape;
+        let [active, passive] = if operation.is_fetch() { [to, from] } else { [from, to] }
+            .map(|card| &testbed.cards[card]);
         let (slots, sends) = (count * depth, operation == Operation::Send);
-        let queues =
-            [active.completion_queue(slots + count)?, passive.completion_queue(slots + count)?];
+        let queues = [
+            active.completion_queue(slots + 2 * count)?,
+            passive.completion_queue(slots + 2 * count)?,
+        ];
         let (options, mut connections) = (testbed.options(count), vec![]);
+        // The responses to a READ may come no faster than the limit.
+        let paced = rate_limit.map_or(Duration::ZERO, |rate| {
+            Duration::from_secs(8 * 8 * testbed.mtu.bytes() as u64).div_f64(rate.max(1) as f64)
+        });
+        let options = Options { ack_timeout: options.ack_timeout + paced, ..options };
         for _ in 0..count {
             let mut near = queues[0].connection(Depth { send: depth, receive: 0 })?;
             let mut far =
                 queues[1].connection(Depth { send: 0, receive: if sends { depth } else { 0 } })?;
             near.connect(far.endpoint(), &options)?;
             far.connect(near.endpoint(), &options)?;
+            if rate_limit.is_some() {
+                if operation.is_fetch() { &mut far } else { &mut near }
+                    .set_rate_limit(rate_limit)?;
+            }
             connections.push([near, far]);
         }
         if sends {
             for (slot, buffer) in passive.buffers(slots, message_bytes)?.into_iter().enumerate() {
-                let request = Request { work: Work::Receive, buffer, id: slot as u64 };
+                let request = Request { id: slot as u64, ..Request::new(Work::Receive, buffer) };
                 connections[slot % count][1].post(request).map_err(tidewire_host::Error::from)?;
             }
         }
@@ -80,9 +101,9 @@ impl<'a, M: Messages> Flow<'a, M> {
             connections,
             queues,
             free: active.buffers(slots, message_bytes)?.into_iter().map(Some).collect(),
-            exposed: passive
-                .expose(if sends { 0 } else { slots * message_bytes }, Rights::ReadWrite)?,
+            exposed: passive.expose(if sends { 0 } else { slots * message_bytes }, Rights::All)?,
             scratch: vec![0; if sends { 0 } else { message_bytes }],
+            posted: vec![Duration::ZERO; slots],
             produced: 0,
             outstanding: 0,
             exhausted: false,
@@ -104,7 +125,7 @@ impl<'a, M: Messages> Flow<'a, M> {
             let (id, slot) = (self.produced, self.slot(self.produced));
             let Some(mut buffer) = self.free[slot].take() else { break };
             let (offset, reads) =
-                (slot * self.shape.message_bytes, self.shape.operation == Operation::Read);
+                (slot * self.shape.message_bytes, self.shape.operation.is_fetch());
             buffer.set_len(buffer.capacity());
             let Some(length) =
                 self.messages.produce(id, if reads { &mut self.scratch } else { &mut buffer })?
@@ -113,16 +134,18 @@ impl<'a, M: Messages> Flow<'a, M> {
                 break;
             };
             buffer.set_len(length);
+            if reads {
+                self.exposed.write(offset, &self.scratch[..length]);
+            }
+            self.posted[slot] = self.testbed.simulation.now();
             let work = match self.shape.operation {
                 Operation::Send => Work::Send,
                 Operation::Write => Work::Write(self.exposed.remote(offset)),
-                Operation::Read => {
-                    self.exposed.write(offset, &self.scratch[..length]);
-                    Work::Read(self.exposed.remote(offset))
-                }
+                Operation::Read => Work::Read(self.exposed.remote(offset)),
+                Operation::Atomic => Work::FetchAdd(self.exposed.remote(offset), 1),
             };
             self.connections[slot % count][0]
-                .push(Request { work, buffer, id })
+                .push(Request { id, ..Request::new(work, buffer) })
                 .map_err(tidewire_host::Error::from)?;
             self.produced += 1;
             self.outstanding += if work == Work::Send { 2 } else { 1 };
@@ -148,7 +171,10 @@ impl<'a, M: Messages> Flow<'a, M> {
             }
             self.outstanding -= 1;
             match done.work {
-                Work::Send => {}
+                Work::Send | Work::SendTo(_) | Work::CompareSwap { .. } => {}
+                Work::FetchAdd(..) => {
+                    self.messages.consume(done.id, &done.original().unwrap_or(0).to_le_bytes())?
+                }
                 Work::Read(_) | Work::Receive => self.messages.consume(done.id, &done.buffer)?,
                 Work::Write(_) => {
                     self.exposed.read(slot * self.shape.message_bytes, &mut self.scratch[..length]);
@@ -158,13 +184,14 @@ impl<'a, M: Messages> Flow<'a, M> {
             if done.work != Work::Send {
                 self.tally.bytes += length as u64;
                 self.tally.messages += 1;
+                self.tally.times +=
+                    (self.testbed.simulation.now() - self.posted[slot]).as_nanos() as u64;
                 self.tally.wire_ps += self.testbed.wire_ps(self.shape.operation, length);
             }
             if done.work == Work::Receive {
                 let request = Request {
-                    work: Work::Receive,
-                    buffer: done.buffer,
                     id: done.id + self.free.len() as u64,
+                    ..Request::new(Work::Receive, done.buffer)
                 };
                 ends[1].post(request).map_err(tidewire_host::Error::from)?;
             } else {
@@ -179,20 +206,22 @@ impl<'a, M: Messages> Flow<'a, M> {
 pub(super) fn run<M: Messages>(
     testbed: &Testbed,
     flows: &mut [Flow<M>],
-    mut between: impl FnMut(&[Flow<M>]),
+    mut between: impl FnMut(&[Flow<M>]) -> Result<(), Error>,
 ) -> Result<Tally, Error> {
     // Far longer than any retries take, and free to wait for, as idle time is skipped.
     const PATIENCE: Duration = Duration::from_secs(3600);
     loop {
-        between(flows);
+        between(flows)?;
         flows.iter_mut().try_for_each(Flow::start)?;
         if flows.iter().all(Flow::is_finished) {
-            let sum = |all: Tally, one: Tally| Tally {
-                bytes: all.bytes + one.bytes,
-                messages: all.messages + one.messages,
-                wire_ps: all.wire_ps.max(one.wire_ps),
-            };
-            return Ok(flows.iter().map(|flow| flow.tally).fold(Tally::default(), sum));
+            let (mut all, mut into) = (Tally::default(), vec![0; testbed.cards.len()]);
+            for Flow { tally, shape, .. } in flows {
+                (all.bytes, all.messages) =
+                    (all.bytes + tally.bytes, all.messages + tally.messages);
+                all.times += &tally.times;
+                into[shape.route[1]] += tally.wire_ps;
+            }
+            return Ok(Tally { wire_ps: into.into_iter().max().unwrap_or(0), ..all });
         }
         let collect =
             || flows.iter_mut().map(Flow::collect).find(|ended| !matches!(ended, Ok(false)));

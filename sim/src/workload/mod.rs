@@ -8,7 +8,7 @@ mod copy;
 mod flow;
 mod testbed;
 
-pub use bench::{Bench, bench};
+pub use bench::{Bench, Progress, bench};
 pub use copy::copy;
 pub use testbed::{Latency, Report, Testbed};
 
@@ -21,9 +21,16 @@ pub enum Operation {
     Read,
     /// Card 0 SENDs them.
     Send,
+    /// Card 1 fetches each, of 8 bytes, with a fetch-and-add. Only for benchmarks.
+    Atomic,
 }
 
 impl Operation {
-    /// All three.
+    /// Those that move any data.
     pub const ALL: [Operation; 3] = [Operation::Write, Operation::Read, Operation::Send];
+
+    /// Whether the receiving card is the one that asks.
+    fn is_fetch(self) -> bool {
+        matches!(self, Operation::Read | Operation::Atomic)
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use hdrhistogram::Histogram;
 use tidewire_host::{Card, Counter, Mtu, Options};
 use tidewire_spec::headers::{Aeth, CRC_BYTES, EXTENSION_AT, Reth};
 use tidewire_spec::record::Record;
@@ -10,10 +11,10 @@ use super::Operation;
 use crate::card::wire_time_ps;
 use crate::{Cable, Config, Error, Simulation};
 
-/// Two cards on one cable, open and with their links up.
+/// Two cards on one cable, or more on a switch, open and with their links up.
 pub struct Testbed {
-    /// Card 0 and card 1.
-    pub cards: [Card; 2],
+    /// In order.
+    pub cards: Vec<Card>,
     /// What they run in.
     pub simulation: Simulation,
     /// The MTU of a workload's connections.
@@ -37,6 +38,10 @@ pub struct Report {
     pub retransmitted_packets: u64,
     /// The simulator's own speed. Cycles that it skipped do not count.
     pub sim_cycles_per_second: f64,
+    /// The median and the 99th percentile of the cycles from posting a message to seeing it arrive.
+    pub message_cycles: [u64; 2],
+    /// With several flows: what the slowest had moved when the first finished, over their mean.
+    pub slowest_share: Option<f64>,
     /// If messages went one at a time.
     pub latency: Option<Latency>,
 }
@@ -51,19 +56,43 @@ pub struct Latency {
 }
 
 /// What has arrived.
-#[derive(Clone, Copy, Default)]
 pub(super) struct Tally {
     pub bytes: u64,
     pub messages: u64,
     /// The time that it took up on the wire, in the busier direction.
     pub wire_ps: u64,
+    /// How long each message took, in nanoseconds.
+    pub times: Histogram<u64>,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Tally {
+            bytes: 0,
+            messages: 0,
+            wire_ps: 0,
+            times: Histogram::new(3).expect("three digits are possible"),
+        }
+    }
 }
 
 impl Testbed {
-    /// Starts two cards, whatever cable `config` names.
+    /// Starts the cards: those on the switch if `config` has one, and else two.
     pub fn new(config: &Config, mtu: Mtu) -> Result<Self, Error> {
-        let simulation = Simulation::new(&Config { cable: Cable::SecondCard, ..config.clone() })?;
-        Ok(Testbed { cards: [simulation.open(0)?, simulation.open(1)?], simulation, mtu })
+        let cable = if let Cable::Switch(_) = config.cable {
+            config.cable.clone()
+        } else {
+            Cable::SecondCard
+        };
+        let config = Config { cable, ..config.clone() };
+        let simulation = Simulation::new(&config)?;
+        Ok(Testbed {
+            cards: (0..config.cards())
+                .map(|card| simulation.open(card))
+                .collect::<Result<_, _>>()?,
+            simulation,
+            mtu,
+        })
     }
 
     /// Options with timeouts just long enough for this cable, when `connections` share it.
@@ -73,6 +102,11 @@ impl Testbed {
         let memory_ps = 8 * u64::from(world.config.memory_latency) * world.period_ps;
         // Eight packets between acks, those in the send buffer, the other direction's, and each one's turn.
         let queued_ps = (24 + 2 * connections as u64) * (frame_ps + memory_ps / 8) + memory_ps;
+        let switch_ps = match world.config.cable {
+            Cable::Switch(switch) => 4 * wire_time_ps(&world.config.profile, switch.buffer_bytes),
+            _ => 0,
+        };
+        let queued_ps = queued_ps + switch_ps;
         let queued =
             Duration::from_nanos(queued_ps / 1000).div_f64(1.0 - world.config.memory_stalls);
         let ack_timeout = 2 * world.config.round_trip + queued + Duration::from_micros(5);
@@ -92,6 +126,7 @@ impl Testbed {
             let extension = match operation {
                 Operation::Write if packet == 0 => Reth::BYTES,
                 Operation::Read if packet == 0 || packet + 1 == packets => Aeth::BYTES,
+                Operation::Atomic => Aeth::BYTES,
                 _ => 0,
             };
             EXTENSION_AT
@@ -102,7 +137,8 @@ impl Testbed {
         (0..packets).map(|packet| wire_time_ps(&profile, frame(packet))).sum()
     }
 
-    fn retransmitted(&self) -> u64 {
+    /// The requests and READ responses that all cards have sent again.
+    pub fn retransmitted(&self) -> u64 {
         let counts = self.cards.iter().flat_map(|card| {
             [Counter::Retransmitted, Counter::RepeatedResponses]
                 .map(|counter| card.counter(counter))
@@ -120,7 +156,7 @@ impl Testbed {
         };
         let (resent, (start_ps, start_cycle), wall) =
             (self.retransmitted(), clocks(), Instant::now());
-        let Tally { bytes, messages, wire_ps } = work()?;
+        let Tally { bytes, messages, wire_ps, times } = work()?;
         let ((end_ps, end_cycle), seconds) = (clocks(), wall.elapsed().as_secs_f64());
         let gbps = |ps: u64| 8000.0 * bytes as f64 / ps.max(1) as f64;
         let period_ps = self.simulation.0.borrow().period_ps;
@@ -132,6 +168,9 @@ impl Testbed {
             limit_gbps: gbps(wire_ps),
             retransmitted_packets: self.retransmitted() - resent,
             sim_cycles_per_second: (end_cycle - start_cycle) as f64 / seconds,
+            message_cycles: [0.5, 0.99]
+                .map(|quantile| 1000 * times.value_at_quantile(quantile) / period_ps),
+            slowest_share: None,
             latency: None,
         })
     }

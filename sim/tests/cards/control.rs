@@ -35,15 +35,7 @@ fn echo(frame: &[u8]) -> Option<(u16, Vec<u8>)> {
 
 fn ping_is_answered_under_full_load(config: Config) {
     let pair = Pair::new(&config, Mtu::Bytes4096);
-    let mut ends = pair.connect();
-    let exposed = [1, 0].map(|card| pair.cards[card].expose(1 << 28, Rights::Write).unwrap());
-    for (card, end) in ends.iter_mut().enumerate() {
-        end.post(Request::new(
-            Work::Write(exposed[card].remote(0)),
-            pair.cards[card].buffer(1 << 28).unwrap(),
-        ))
-        .unwrap();
-    }
+    let _load = full_load(&pair);
     let frames = record(&pair.simulation, 1);
     for (sequence, length) in (0..).zip([0, 1, 57, 1472]) {
         let data = noise(1, length);

@@ -164,6 +164,7 @@ fn requests_that_break_the_protocol_are_refused(config: Config) {
         ("more payload than its RETH says", 0x0a, write(4, 8)),
         ("less payload than its RETH says", 0x0a, write(8, 4)),
         ("a READ of over 2 GiB", 0x0c, write((1 << 31) + 1, 0)),
+        ("a last packet first", 0x03, vec![0; 8]),
         ("a reserved opcode", 0x1f, vec![]),
     ];
     for (case, opcode, rest) in cases {

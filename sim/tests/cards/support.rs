@@ -52,9 +52,16 @@ pub struct Pair {
 
 impl Pair {
     pub fn new(config: &Config, mtu: Mtu) -> Self {
-        let testbed = Testbed::new(config, mtu).unwrap();
-        let options = testbed.options(4);
-        let Testbed { cards, simulation, .. } = testbed;
+        Pair::with(config, mtu, |address| address)
+    }
+
+    /// The same, with each card's address changed.
+    pub fn with(config: &Config, mtu: Mtu, change: impl Fn(Address) -> Address) -> Self {
+        let simulation = Simulation::new(config).unwrap();
+        let cards = [0, 1].map(|card| {
+            Card::open(simulation.platform(card), change(Simulation::address(card))).unwrap()
+        });
+        let options = Testbed { cards: vec![], simulation: simulation.clone(), mtu }.options(4);
         Pair {
             queues: cards.each_ref().map(|card| card.completion_queue(1000).unwrap()),
             cards,
@@ -97,6 +104,22 @@ impl Pair {
         connection.post(Request::new(work, buffer)).unwrap();
         self.next(0)
     }
+}
+
+/// Keeps the link full in both directions for a long time.
+pub fn full_load(pair: &Pair) -> ([Connection; 2], [Exposed; 2]) {
+    let (mut ends, exposed) = (
+        pair.connect(),
+        [1, 0].map(|card| pair.cards[card].expose(1 << 29, Rights::Write).unwrap()),
+    );
+    for (card, end) in ends.iter_mut().enumerate() {
+        end.post(Request::new(
+            Work::Write(exposed[card].remote(0)),
+            pair.cards[card].buffer(1 << 29).unwrap(),
+        ))
+        .unwrap();
+    }
+    (ends, exposed)
 }
 
 pub fn status(completion: &Completion) -> Status {

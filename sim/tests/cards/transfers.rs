@@ -101,9 +101,9 @@ fn bench(
     connections: usize,
     both_ways: bool,
 ) -> workload::Report {
-    let what = Bench { operation, size, count, connections, both_ways, latency: false };
-    let report =
-        workload::bench(testbed, what, |_| {}).unwrap_or_else(|error| panic!("{what:?}: {error}"));
+    let what = Bench { connections, both_ways, ..Bench::new(operation, size, count) };
+    let report = workload::bench(testbed, what, |_| Ok(()))
+        .unwrap_or_else(|error| panic!("{what:?}: {error}"));
     assert_eq!(report.messages, count << u8::from(both_ways));
     report
 }
@@ -164,7 +164,7 @@ fn a_batch_longer_than_every_queue_completes_in_order(config: Config) {
     const COUNT: usize = 10_000;
     let pair =
         Pair::new(&Config { round_trip: Duration::from_micros(200), ..config }, Mtu::Bytes256);
-    let queue = pair.cards[0].completion_queue(COUNT + 1).unwrap();
+    let queue = pair.cards[0].completion_queue(COUNT + 2).unwrap();
     let mut near = queue.connection(Depth { send: COUNT, receive: 0 }).unwrap();
     let mut far = pair.queues[1].connection(Depth::default()).unwrap();
     near.connect(far.endpoint(), &pair.options).unwrap();
@@ -177,7 +177,7 @@ fn a_batch_longer_than_every_queue_completes_in_order(config: Config) {
         } else {
             Work::Write(exposed.remote(0))
         };
-        near.push(Request { work, buffer, id }).unwrap();
+        near.push(Request { id, ..Request::new(work, buffer) }).unwrap();
     }
     let refused = near.push(Request::new(Work::Send, pair.buffer(0, &[0]))).unwrap_err();
     assert!(matches!(refused.error, Error::Full));

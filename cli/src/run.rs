@@ -1,0 +1,46 @@
+//! `tidewire sim run`: one card on a cable, until it is stopped.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use tidewire_host::{Address, Card, Event};
+use tidewire_sim::{Cable, Config, Simulation};
+
+use crate::arguments::{Common, Station};
+use crate::print;
+
+/// How often it looks for a signal to stop.
+const TURN: Duration = Duration::from_millis(100);
+
+pub fn run(station: Station, common: &Common) -> Result<()> {
+    let Station { mac, ip, gateway, vlan, socket, peer, tap } = station;
+    let cable = socket
+        .zip(peer)
+        .map(|(own, peer)| Cable::Socket { own, peer })
+        .or(tap.map(Cable::Tap))
+        .unwrap_or(Cable::Open);
+    let address = ip.map_or(Address::dhcp(mac.into_array()), |ip| {
+        Address::fixed(mac.into_array(), ip.addr(), ip.prefix_len())
+    });
+    let stopped = Arc::new(AtomicBool::new(false));
+    let stop = stopped.clone();
+    ctrlc::set_handler(move || stop.store(true, Ordering::Relaxed))?;
+
+    let simulation = Simulation::new(&Config { cable, ..common.config() })?;
+    let card = Card::open(simulation.platform(0), Address { gateway, vlan, ..address })?;
+    while !stopped.load(Ordering::Relaxed) {
+        let (name, text) = match card.next_event(TURN)? {
+            Some(Event::LinkUp) => ("link", "up".into()),
+            Some(Event::LinkDown) => ("link", "down".into()),
+            Some(Event::Address(ip)) => ("address", ip.map_or("none".into(), |ip| ip.to_string())),
+            _ => continue,
+        };
+        print::line(name, &text, common)?;
+    }
+    if common.log {
+        print::logs(std::slice::from_ref(&card));
+    }
+    Ok(simulation.finish()?)
+}
