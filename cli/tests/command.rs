@@ -1,9 +1,12 @@
 //! The command, as a user runs it.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::net::UnixDatagram;
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::Duration;
 
 use rand::{RngCore, SeedableRng};
 use serde_json::Value;
@@ -96,6 +99,15 @@ fn a_failure_is_one_line_and_leaves_the_destination_as_it_was() {
         ("sim copy source", "<DESTINATION>"),
         ("sim bench --size 3g", "at most 2 GiB"),
         ("sim bench --size 4kB", "4000 or 4096"),
+        ("sim bench --op atomic --size 16", "an atomic has 8 bytes"),
+        ("sim copy source kept --op atomic", "write, read or send"),
+        ("sim bench --no-pause", "--senders"),
+        ("sim bench --page-size 3000", "power of two"),
+        ("sim bench --trace nowhere/file", "cannot write nowhere/file"),
+        ("sim run", "--socket"),
+        ("sim run --socket source --peer b", "source: Address already in use"),
+        ("sim run --socket a --peer b --ip 192.0.2.1", "--ip"),
+        ("sim run --socket a --peer b --mac 01:00:00:00:00:01", "unicast"),
         ("sim bench --count 0", "--count"),
         ("sim bench --connections 64", "from 1 to 63"),
     ] {
@@ -137,4 +149,109 @@ fn a_benchmark_reports_rate_and_latency() {
         1000,
         "4 µs at 250 MHz"
     );
+}
+
+#[test]
+fn senders_share_a_switch_and_leave_a_trace() {
+    let folder = TempDir::new().unwrap();
+    let report = json(
+        &folder,
+        "sim bench --profile 100g --senders 2 --size 64k --count 16 --switch-buffer 64k --no-pause --trace t.csv",
+    );
+    let number = |key: &str| report[key].as_f64().unwrap();
+    assert!(
+        number("retransmitted_packets") > 0.0
+            && number("latency_p99_cycles") > number("latency_median_cycles"),
+        "{report}"
+    );
+    let trace = fs::read_to_string(folder.path().join("t.csv")).unwrap();
+    assert!(trace.starts_with(
+        "time_us,card_0_gbps,card_1_gbps,card_2_gbps,queue_bytes,retransmitted_packets\n"
+    ));
+    let rows: Vec<Vec<f64>> = trace
+        .lines()
+        .skip(1)
+        .map(|line| line.split(',').map(|cell| cell.parse().unwrap()).collect())
+        .collect();
+    assert!(
+        rows.len() > 3
+            && rows.iter().all(|row| row[1] < 102.0 && row[4] <= 65536.0)
+            && rows.last().unwrap()[5] > 0.0,
+        "{trace}"
+    );
+}
+
+/// Starts `command`, and waits until the card that it runs has a link.
+fn start(command: &mut Command) -> Child {
+    let (mut child, mut line) = (command.stdout(Stdio::piped()).spawn().unwrap(), String::new());
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    assert_eq!(line, "link up\n");
+    child
+}
+
+fn stop(mut child: Child) {
+    Command::new("sh").args(["-c", &format!("kill {}", child.id())]).status().unwrap();
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn a_card_on_a_socket_answers_arp_and_tidies_up() {
+    let folder = TempDir::new().unwrap();
+    let peer = UnixDatagram::bind(folder.path().join("peer")).unwrap();
+    let arguments =
+        "sim run --socket card --peer peer --mac 02-AA-00-00-00-07 --ip 192.0.2.7/24".split(' ');
+    let card =
+        start(Command::new(env!("CARGO_BIN_EXE_tidewire")).current_dir(&folder).args(arguments));
+    let request = [
+        &[0xff; 6][..],
+        &[2; 6],
+        &[8, 6, 0, 1, 8, 0, 6, 4, 0, 1],
+        &[2; 6],
+        &[192, 0, 2, 9],
+        &[0; 6],
+        &[192, 0, 2, 7],
+    ]
+    .concat();
+    let mut answer = [0; 100];
+    peer.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    let answered =
+        peer.send_to(&request, folder.path().join("card")).and_then(|_| peer.recv(&mut answer));
+    stop(card);
+    assert_eq!(
+        (answered.unwrap(), &answer[21..32]),
+        (60, &[2, 2, 0xaa, 0, 0, 0, 7, 192, 0, 2, 7][..])
+    );
+    assert_eq!(names(folder.path()), ["peer"]);
+}
+
+#[test]
+#[ignore = "needs user namespaces, /dev/net/tun, iproute2 and busybox: ./x interop"]
+fn interop_a_card_on_a_tap_device_answers_linuxs_ping() {
+    let mut command = Command::new("unshare");
+    let card = start(command.args([
+        "--map-root-user",
+        "--net",
+        env!("CARGO_BIN_EXE_tidewire"),
+        "sim",
+        "run",
+        "--tap",
+        "card0",
+        "--ip",
+        "192.0.2.1/24",
+    ]));
+    let script = "ip address add 192.0.2.2/24 dev card0 && ip link set card0 up && busybox ping -c 2 -W 20 -s 1400 192.0.2.1";
+    let pinged = Command::new("nsenter")
+        .args([
+            "--preserve-credentials",
+            "-U",
+            "-n",
+            "-t",
+            &card.id().to_string(),
+            "sh",
+            "-c",
+            script,
+        ])
+        .output();
+    stop(card);
+    assert!(pinged.as_ref().unwrap().status.success(), "{pinged:?}");
 }

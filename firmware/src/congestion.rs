@@ -9,10 +9,11 @@ const FLOWS: usize = 32;
 /// `alpha` counts in 2^-this.
 const ALPHA_BITS: u32 = 10;
 /// The weight of the latest period in `alpha` is 2^-this.
-const GAIN_BITS: u32 = 4;
-/// For so many quiet periods a rate only returns towards its target. For as many more, the target
-/// rises by a step, and then by more and more.
-const FAST_RECOVERY: u32 = 5;
+const GAIN_BITS: u32 = 5;
+/// The target rises by a step in each quiet period, and after so many by more and more.
+const HYPER_AFTER: u32 = 12;
+/// That step is the link's rate × 2^-this.
+const STEP_BITS: u32 = 6;
 
 #[derive(Clone, Copy, Default)]
 struct Flow {
@@ -22,8 +23,9 @@ struct Flow {
     /// How often it has lately been notified.
     alpha: u32,
     quiet_periods: u32,
-    /// When its period ends.
+    /// When its period ends, and when it may next be cut.
     due_us: u64,
+    cuttable_us: u64,
 }
 
 /// A connection, and its new rate in kb/s, or none if it is no longer throttled.
@@ -66,22 +68,26 @@ impl Control {
                 qpn,
                 kbps,
                 target_kbps: kbps,
-                alpha: 1 << (ALPHA_BITS - 1),
-                quiet_periods: 1,
-                due_us: 0,
+                alpha: 1 << (ALPHA_BITS - 3),
+                ..Flow::default()
             };
             self.count += 1;
             self.count - 1
         });
         let flow = &mut self.flows[index];
-        if flow.quiet_periods == 0 {
+        // Notifications come at most every 50 µs, so only a longer silence shows that the queue is gone.
+        flow.due_us = now_us + self.period_us + self.period_us / 4;
+        if now_us < flow.cuttable_us {
             return [None; 2];
         }
-        flow.target_kbps = flow.kbps;
+        // A run of cuts overshoots, as the queue takes time to drain. So it aims back at where they began.
+        if flow.quiet_periods > 0 {
+            flow.target_kbps = flow.kbps;
+        }
         flow.kbps =
             (flow.kbps - (flow.kbps >> (ALPHA_BITS + 1)) * flow.alpha).max(self.link_kbps >> 10);
         flow.alpha += ((1 << ALPHA_BITS) - flow.alpha) >> GAIN_BITS;
-        (flow.quiet_periods, flow.due_us) = (0, now_us + self.period_us);
+        (flow.quiet_periods, flow.cuttable_us) = (0, now_us + self.period_us - self.period_us / 4);
         [freed, Some((qpn, Some(flow.kbps)))]
     }
 
@@ -89,11 +95,14 @@ impl Control {
     pub fn poll(&mut self, now_us: u64) -> Option<Change> {
         let index = (0..self.count).min_by_key(|&index| self.flows[index].due_us)?;
         let flow = Some(&mut self.flows[index]).filter(|flow| flow.due_us <= now_us)?;
-        flow.alpha -= flow.alpha.div_ceil(1 << GAIN_BITS).min(flow.alpha.saturating_sub(16));
+        flow.alpha -= flow
+            .alpha
+            .div_ceil(1 << GAIN_BITS)
+            .min(flow.alpha.saturating_sub(1 << (ALPHA_BITS - 4)));
         (flow.quiet_periods, flow.due_us) = (flow.quiet_periods + 1, now_us + self.period_us);
-        let steps = flow.quiet_periods.saturating_sub(2 * FAST_RECOVERY)
-            + u32::from(flow.quiet_periods > FAST_RECOVERY / 2);
-        flow.target_kbps = (flow.target_kbps + steps * (self.link_kbps >> 8)).min(self.link_kbps);
+        let steps = 1 + flow.quiet_periods.saturating_sub(HYPER_AFTER);
+        flow.target_kbps =
+            (flow.target_kbps + steps * (self.link_kbps >> STEP_BITS)).min(self.link_kbps);
         flow.kbps = flow.kbps.midpoint(flow.target_kbps);
         Some(if self.link_kbps - flow.kbps < self.link_kbps >> 8 {
             self.free(index)
@@ -122,8 +131,8 @@ mod tests {
     fn a_rate_is_cut_once_a_period_and_then_climbs_back_until_it_is_free() {
         let mut control = Control::new(100_000_000);
         let [None, Some((7, Some(cut)))] = control.notified(7, None, 0) else { panic!() };
-        assert!((70_000_000..80_000_000).contains(&cut));
-        assert_eq!((control.notified(7, None, 50), control.poll(54)), ([None; 2], None));
+        assert!((90_000_000..95_000_000).contains(&cut));
+        assert_eq!((control.notified(7, None, 40), control.poll(100)), ([None; 2], None));
         let rates: Vec<_> = std::iter::from_fn(|| control.poll(control.deadline_us()))
             .map(|(_, kbps)| kbps.unwrap_or(u32::MAX))
             .collect();

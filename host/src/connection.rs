@@ -221,6 +221,7 @@ impl Connection {
     }
 
     /// Chooses the PSN of its first request, in place of a random one. Call it before connecting.
+    /// Through the connection manager, each end chooses the other's instead.
     pub fn set_first_psn(&mut self, psn: u32) {
         self.endpoint.psn = psn & 0xff_ffff;
     }

@@ -20,7 +20,7 @@ pub struct Switch {
     pub cards: usize,
     /// The most that waits at one output. More is dropped.
     pub buffer_bytes: usize,
-    /// From this depth on it marks packets for ECN: a few at first, and all from four times as deep.
+    /// From this depth on it marks packets for ECN as they leave: a few at first, and all from four times as deep.
     pub ecn_bytes: Option<usize>,
     /// It pauses the senders to an output that is more than half full.
     pub pause: bool,
@@ -112,18 +112,11 @@ impl Fabric {
     }
 
     /// Returns the queue's depth.
-    fn enqueue(&mut self, to: usize, mut frame: Frame) -> usize {
+    fn enqueue(&mut self, to: usize, frame: Frame) -> usize {
         let port = &mut self.ports[to];
         if port.queued_bytes + frame.bytes.len() > self.settings.buffer_bytes {
             self.dropped += 1;
             return port.queued_bytes;
-        }
-        let excess = self
-            .settings
-            .ecn_bytes
-            .map_or(0.0, |from| (port.queued_bytes as f64 / from.max(1) as f64 - 1.0) / 3.0);
-        if excess > 0.0 && (excess >= 1.0 || self.dice.random_bool(excess * 0.05)) {
-            mark(&mut frame.bytes);
         }
         port.queued_bytes += frame.bytes.len();
         port.queue.push_back(frame);
@@ -139,8 +132,14 @@ impl Fabric {
     pub fn advance(&mut self, now_ps: u64, mut deliver: impl FnMut(usize, Frame)) {
         for (number, port) in self.ports.iter_mut().enumerate() {
             while let Some(start_ps) = port.next_ps().filter(|&start| start <= now_ps) {
-                let frame = port.queue.pop_front().expect("it has a next frame");
+                let mut frame = port.queue.pop_front().expect("it has a next frame");
                 port.queued_bytes -= frame.bytes.len();
+                let excess = self.settings.ecn_bytes.map_or(0.0, |from| {
+                    (port.queued_bytes as f64 / from.max(1) as f64 - 1.0) / 3.0
+                });
+                if excess > 0.0 && (excess >= 1.0 || self.dice.random_bool(excess * 0.05)) {
+                    mark(&mut frame.bytes);
+                }
                 port.free_ps = start_ps + wire_time_ps(&self.profile, frame.bytes.len());
                 deliver(number, Frame { start_ps, ..frame });
             }

@@ -50,6 +50,7 @@ pub mod request {
     pub const RECEIVER_TIMEOUT: Field = at(43, 0, 5);
     /// Zero for RC.
     pub const TRANSPORT: Field = at(43, 5, 2);
+    /// The PSN at which the *receiver* is to start, here and in a reply.
     pub const PSN: Field = at(44, 0, 24);
     pub const SENDER_TIMEOUT: Field = at(47, 0, 5);
     pub const RETRIES: Field = at(47, 5, 3);

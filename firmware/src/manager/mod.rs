@@ -212,7 +212,8 @@ impl Manager {
             mtu: asked.mtu,
             peer_ip: message.peer.ip,
             peer_qpn: message.get(request::QPN),
-            peer_psn: message.get(request::PSN),
+            first_psn: message.get(request::PSN),
+            peer_psn: terms.first_psn,
             rnr_retries: field(request::RNR_RETRIES),
             max_reads,
             ..*terms
@@ -285,7 +286,8 @@ impl Manager {
             (reply::KIND, Some(exchange @ Exchange { state: State::Dialling, .. })) => {
                 let terms = Connect {
                     peer_qpn: message.get(reply::QPN),
-                    peer_psn: message.get(reply::PSN),
+                    first_psn: message.get(reply::PSN),
+                    peer_psn: exchange.terms.first_psn,
                     rnr_retries: message.get(reply::RNR_RETRIES) as u8,
                     max_reads: reads_within(
                         &exchange.terms,

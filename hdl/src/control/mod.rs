@@ -97,7 +97,8 @@ fn memory(profile: &Profile, firmware: Option<&[u8]>, users: [Stream<WordAccess>
         });
         let chosen = by_priority(&users);
         let (taken, WordAccess { word, strobes, data }) = (chosen.take(high()), chosen.data.item);
-        ram.write(strobes.when(taken), word, data);
+        // Until reset has taken effect, any register may ask for a write, and the program is already here.
+        ram.write(strobes.when(taken & !in_reset()), word, data);
         ram.read(taken, word)
     })
 }

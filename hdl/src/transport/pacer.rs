@@ -55,8 +55,11 @@ pub fn pacer(
         // through the sweep and the fetcher, and for another connection's frames.
         let credit_us = profile.by_width(256, 16);
         let now = cx.now.q.sampled("now", engine.starting.0);
-        let rested = !was_held & (now - due.above(FRACTION_BITS)).ge(credit_us);
-        let from = rested.mux(cat([zero(FRACTION_BITS), now - credit_us]), due);
+        let rested = !was_held & (now - due.above(FRACTION_BITS)).gt(credit_us);
+        // It saves none up while it has no limit, so that a cut takes effect at once.
+        let limited = rate.mantissa.any();
+        let earliest = now - lit(TIME_BITS, credit_us).when(limited);
+        let from = (rested | !limited).mux(cat([zero(FRACTION_BITS), earliest]), due);
         let width = bytes.width() + rate.mantissa.width();
         let terms = rate
             .mantissa
@@ -72,7 +75,7 @@ pub fn pacer(
             .above(RATE_FRACTION_BITS - FRACTION_BITS);
         let due = charged.mux(from + cost.zext(from.width()), due).delayed("due");
 
-        let (limited, due_us) = (rate.mantissa.any(), due.above(FRACTION_BITS));
+        let due_us = due.above(FRACTION_BITS);
         let held = limited & (charged | was_held) & (now - due_us).msb();
         let (outbox, in_use) = (Outbox::new("release"), engine.row.in_use);
         engine.commit(engine.after(2), outbox.empty, in_use, (held, due));

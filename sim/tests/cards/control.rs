@@ -77,7 +77,7 @@ fn wild_doorbells_are_counted(config: Config) {
         HostRegister::ReceiveDoorbell,
         HostRegister::CompletionDoorbell,
     ] {
-        [0, 2, 0x4001]
+        [0, 2, 0x1001]
             .into_iter()
             .for_each(|ring| platform.write(register.offset(), ring << 16 | 1));
     }

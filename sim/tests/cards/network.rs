@@ -178,7 +178,7 @@ fn marked_packets_slow_their_sender_for_a_while(config: Config) {
             [(1, Counter::RxMarked), (1, Counter::TxCongestion), (0, Counter::RxCongestion)]
                 .map(|(card, counter)| pair.cards[card].counter(counter));
         assert_eq!(
-            (counts, during * 100 < before * 92),
+            (counts, during * 100 < before * 97),
             ([5, 1, 1], congestion_control),
             "{before} and then {during}"
         );
