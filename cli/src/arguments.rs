@@ -14,11 +14,45 @@ use tidewire_sim::{Cable, Config, Faults, Profile, Switch};
 use tidewire_spec::record::Code;
 
 #[derive(Parser)]
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 #[command(name = "tidewire", version, about)]
 pub enum Command {
     /// Run simulated cards: the real gateware and firmware, under the real driver
     #[command(subcommand)]
     Sim(Sim),
+    /// Offer a card to Linux as a network interface, until it is interrupted
+    Net(Net),
+}
+
+#[derive(Args)]
+pub struct Net {
+    /// The card: sim:SOCKET is the --control socket of a running `tidewire sim run`
+    #[arg(long, value_parser = device)]
+    pub device: Device,
+    /// The TAP interface to create. It gets the card's addresses
+    #[arg(long, default_value = "tidewire0")]
+    pub name: String,
+    /// Its MTU
+    #[arg(long, value_name = "BYTES", default_value_t = 1500)]
+    pub mtu: u16,
+    /// Print as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// The way to a card.
+#[derive(Clone)]
+pub enum Device {
+    Sim(PathBuf),
+}
+
+fn device(text: &str) -> Result<Device, &'static str> {
+    match text.split_once(':') {
+        Some((kind, path)) if kind.eq_ignore_ascii_case("sim") && !path.is_empty() => {
+            Ok(Device::Sim(path.into()))
+        }
+        _ => Err("expected sim:SOCKET"),
+    }
 }
 
 #[derive(Subcommand)]
@@ -54,13 +88,13 @@ pub enum Sim {
 
 #[derive(Args)]
 pub struct Load {
-    /// The length of each message, such as 64, 4k or 1MiB [default: 1MiB, or 8 for atomics]
+    /// The length of each message, such as 64, 4k or 1MiB [default: 1MiB, 8 for atomics, 1514 for packets]
     #[arg(long, value_name = "BYTES", value_parser = size)]
     size: Option<usize>,
     /// The messages from each sender [default: enough for a steady state]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// The connections that share them
+    /// The connections, or packet rings, that share them
     #[arg(long, value_name = "N", default_value_t = 1)]
     connections: usize,
     /// Send in both directions at once
@@ -95,7 +129,11 @@ pub struct Load {
 impl Load {
     pub fn bench(&self, operation: Operation) -> Bench {
         let Load { connections, both_ways, latency, .. } = *self;
-        let size = self.size.unwrap_or(if operation == Operation::Atomic { 8 } else { 1 << 20 });
+        let size = self.size.unwrap_or(match operation {
+            Operation::Atomic => 8,
+            Operation::Packet => 1514,
+            _ => 1 << 20,
+        });
         let count = self.count.unwrap_or(if latency {
             33
         } else {
@@ -140,12 +178,15 @@ pub struct Station {
     /// The TAP device to use instead
     #[arg(long, value_name = "NAME", group = "cable")]
     pub tap: Option<String>,
+    /// A socket to create, through which another program can take the card over with --device sim:PATH
+    #[arg(long, value_name = "PATH")]
+    pub control: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub struct Traffic {
-    /// How messages travel; atomic is for bench only
-    #[arg(long, default_value = "write", ignore_case = true, value_parser = one_of(["write", "read", "send", "atomic"], [Operation::Write, Operation::Read, Operation::Send, Operation::Atomic]))]
+    /// How messages travel; atomic and packet are for bench only
+    #[arg(long, default_value = "write", ignore_case = true, value_parser = one_of(["write", "read", "send", "atomic", "packet"], [Operation::Write, Operation::Read, Operation::Send, Operation::Atomic, Operation::Packet]))]
     pub op: Operation,
     /// Scatter the hosts' memory over pages of this size, from 4k to 1g
     #[arg(long, value_name = "BYTES", value_parser = size)]

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod destination;
+mod net;
 mod print;
 mod run;
 mod trace;
@@ -21,7 +22,7 @@ use tidewire_sim::{Cable, Config};
 use trace::Trace;
 
 fn main() -> ExitCode {
-    let Command::Sim(command) = match Command::try_parse() {
+    let command = match Command::try_parse() {
         Ok(command) => command,
         Err(error) if !error.to_string().starts_with("error:") => error.exit(),
         Err(error) => {
@@ -36,11 +37,12 @@ fn main() -> ExitCode {
         }
     };
     let outcome = match command {
-        Sim::Copy { source, destination, traffic, common } => {
+        Command::Net(arguments) => net::net(arguments),
+        Command::Sim(Sim::Copy { source, destination, traffic, common }) => {
             copy(&source, &destination, &traffic, &common)
         }
-        Sim::Bench { load, traffic, common } => bench(&load, &traffic, &common),
-        Sim::Run { station, common } => run::run(station, &common),
+        Command::Sim(Sim::Bench { load, traffic, common }) => bench(&load, &traffic, &common),
+        Command::Sim(Sim::Run { station, common }) => run::run(station, &common),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

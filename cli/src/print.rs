@@ -123,8 +123,7 @@ pub fn logs(cards: &[Card]) {
 }
 
 /// Prints one fact.
-pub fn line(name: &str, value: &str, common: &Common) -> io::Result<()> {
-    let text =
-        if common.json { json!({ name: value }).to_string() } else { format!("{name} {value}") };
+pub fn line(name: &str, value: &str, json: bool) -> io::Result<()> {
+    let text = if json { json!({ name: value }).to_string() } else { format!("{name} {value}") };
     writeln!(io::stdout(), "{text}")
 }

@@ -6,16 +6,24 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tidewire_host::{Address, Card, Event};
-use tidewire_sim::{Cable, Config, Simulation};
+use tidewire_sim::{Cable, Config, Server, Simulation};
 
 use crate::arguments::{Common, Station};
 use crate::print;
 
 /// How often it looks for a signal to stop.
-const TURN: Duration = Duration::from_millis(100);
+pub const TURN: Duration = Duration::from_millis(100);
+
+/// Returns a way to ask whether the program has been interrupted.
+pub fn stop_signal() -> Result<impl Fn() -> bool> {
+    let stopped = Arc::new(AtomicBool::new(false));
+    let stop = stopped.clone();
+    ctrlc::set_handler(move || stop.store(true, Ordering::Relaxed))?;
+    Ok(move || stopped.load(Ordering::Relaxed))
+}
 
 pub fn run(station: Station, common: &Common) -> Result<()> {
-    let Station { mac, ip, gateway, vlan, socket, peer, tap } = station;
+    let Station { mac, ip, gateway, vlan, socket, peer, tap, control } = station;
     let cable = socket
         .zip(peer)
         .map(|(own, peer)| Cable::Socket { own, peer })
@@ -24,20 +32,26 @@ pub fn run(station: Station, common: &Common) -> Result<()> {
     let address = ip.map_or(Address::dhcp(mac.into_array()), |ip| {
         Address::fixed(mac.into_array(), ip.addr(), ip.prefix_len())
     });
-    let stopped = Arc::new(AtomicBool::new(false));
-    let stop = stopped.clone();
-    ctrlc::set_handler(move || stop.store(true, Ordering::Relaxed))?;
-
+    let (stopped, address) = (stop_signal()?, Address { gateway, vlan, ..address });
     let simulation = Simulation::new(&Config { cable, ..common.config() })?;
-    let card = Card::open(simulation.platform(0), Address { gateway, vlan, ..address })?;
-    while !stopped.load(Ordering::Relaxed) {
+    let mut server = control.map(|path| Server::bind(&simulation, &path)).transpose()?;
+    let mut card = Card::open(simulation.platform(0), address)?;
+    while !stopped() {
+        if let Some(server) = &mut server
+            && let Some(owner) = server.caller()
+        {
+            drop(card);
+            server.serve(owner, &stopped)?;
+            card = Card::take_over(simulation.platform(0))?;
+            server.forget_memory();
+        }
         let (name, text) = match card.next_event(TURN)? {
             Some(Event::LinkUp) => ("link", "up".into()),
             Some(Event::LinkDown) => ("link", "down".into()),
             Some(Event::Address(ip)) => ("address", ip.map_or("none".into(), |ip| ip.to_string())),
             _ => continue,
         };
-        print::line(name, &text, common)?;
+        print::line(name, &text, common.json)?;
     }
     if common.log {
         print::logs(std::slice::from_ref(&card));

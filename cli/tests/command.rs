@@ -105,6 +105,11 @@ fn a_failure_is_one_line_and_leaves_the_destination_as_it_was() {
         ("sim bench --page-size 3000", "power of two"),
         ("sim bench --trace nowhere/file", "cannot write nowhere/file"),
         ("sim run", "--socket"),
+        ("net", "--device"),
+        ("net --device vfio:0", "sim:SOCKET"),
+        ("net --device sim:missing", "missing: No such file"),
+        ("sim bench --op packet --size 59", "from 60 to 4,200"),
+        ("sim bench --op packet --profile 100g --count 100 --loss 50%", "did not arrive"),
         ("sim run --socket source --peer b", "source: Address already in use"),
         ("sim run --socket a --peer b --ip 192.0.2.1", "--ip"),
         ("sim run --socket a --peer b --mac 01:00:00:00:00:01", "unicast"),
@@ -181,17 +186,44 @@ fn senders_share_a_switch_and_leave_a_trace() {
     );
 }
 
-/// Starts `command`, and waits until the card that it runs has a link.
-fn start(command: &mut Command) -> Child {
-    let (mut child, mut line) = (command.stdout(Stdio::piped()).spawn().unwrap(), String::new());
-    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-    assert_eq!(line, "link up\n");
+/// A command that runs until it is stopped, or at the latest until the test ends.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+/// Starts `command`, and waits for its `first` line.
+fn start(command: &mut Command, first: &str) -> Running {
+    let (mut child, mut line) =
+        (Running(command.stdout(Stdio::piped()).spawn().unwrap()), String::new());
+    BufReader::new(child.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    assert_eq!(line.trim_end(), first);
     child
 }
 
-fn stop(mut child: Child) {
-    Command::new("sh").args(["-c", &format!("kill {}", child.id())]).status().unwrap();
-    assert!(child.wait().unwrap().success());
+fn stop(mut child: Running) {
+    Command::new("sh").args(["-c", &format!("kill {}", child.0.id())]).status().unwrap();
+    assert!(child.0.wait().unwrap().success());
+}
+
+/// Runs `script` in the namespaces of `child`.
+fn inside(child: &Running, script: &str) -> Output {
+    Command::new("nsenter")
+        .args([
+            "--preserve-credentials",
+            "-U",
+            "-n",
+            "-t",
+            &child.0.id().to_string(),
+            "sh",
+            "-c",
+            script,
+        ])
+        .output()
+        .unwrap()
 }
 
 #[test]
@@ -200,8 +232,10 @@ fn a_card_on_a_socket_answers_arp_and_tidies_up() {
     let peer = UnixDatagram::bind(folder.path().join("peer")).unwrap();
     let arguments =
         "sim run --socket card --peer peer --mac 02-AA-00-00-00-07 --ip 192.0.2.7/24".split(' ');
-    let card =
-        start(Command::new(env!("CARGO_BIN_EXE_tidewire")).current_dir(&folder).args(arguments));
+    let card = start(
+        Command::new(env!("CARGO_BIN_EXE_tidewire")).current_dir(&folder).args(arguments),
+        "link up",
+    );
     let request = [
         &[0xff; 6][..],
         &[2; 6],
@@ -228,30 +262,60 @@ fn a_card_on_a_socket_answers_arp_and_tidies_up() {
 #[ignore = "needs user namespaces, /dev/net/tun, iproute2 and busybox: ./x interop"]
 fn interop_a_card_on_a_tap_device_answers_linuxs_ping() {
     let mut command = Command::new("unshare");
-    let card = start(command.args([
-        "--map-root-user",
-        "--net",
-        env!("CARGO_BIN_EXE_tidewire"),
-        "sim",
-        "run",
-        "--tap",
-        "card0",
-        "--ip",
-        "192.0.2.1/24",
-    ]));
+    let card = start(
+        command.args([
+            "--map-root-user",
+            "--net",
+            env!("CARGO_BIN_EXE_tidewire"),
+            "sim",
+            "run",
+            "--tap",
+            "card0",
+            "--ip",
+            "192.0.2.1/24",
+        ]),
+        "link up",
+    );
     let script = "ip address add 192.0.2.2/24 dev card0 && ip link set card0 up && busybox ping -c 2 -W 20 -s 1400 192.0.2.1";
-    let pinged = Command::new("nsenter")
-        .args([
-            "--preserve-credentials",
-            "-U",
-            "-n",
-            "-t",
-            &card.id().to_string(),
-            "sh",
-            "-c",
-            script,
-        ])
-        .output();
+    let pinged = inside(&card, script);
     stop(card);
-    assert!(pinged.as_ref().unwrap().status.success(), "{pinged:?}");
+    assert!(pinged.status.success(), "{pinged:?}");
+}
+
+#[test]
+#[ignore = "needs user namespaces, /dev/net/tun, iproute2 and busybox: ./x interop"]
+fn interop_two_cards_become_interfaces_and_outlive_their_owners() {
+    let (folder, program) = (TempDir::new().unwrap(), env!("CARGO_BIN_EXE_tidewire"));
+    let cards = [(1, 2), (2, 1)].map(|(own, peer)| {
+        let arguments = format!("sim run --socket {own} --peer {peer} --control card{own} --mac 02:00:00:00:00:0{own} --ip 192.0.2.{own}/24");
+        start(Command::new(program).current_dir(&folder).args(arguments.split(' ')), "link up")
+    });
+    for _ in 0..2 {
+        let [near, far] = [1, 2].map(|own| {
+            let mut command = Command::new("unshare");
+            command.current_dir(&folder).args([
+                "--map-root-user",
+                "--net",
+                program,
+                "net",
+                "--device",
+                &format!("sim:card{own}"),
+            ]);
+            start(&mut command, &format!("interface tidewire0 192.0.2.{own}"))
+        });
+        let (pinged, second) = (
+            inside(&near, "busybox ping -c 2 -W 20 -s 5000 192.0.2.2"),
+            tidewire(&folder, "net --device sim:card1"),
+        );
+        stop(near);
+        drop(far);
+        assert!(
+            pinged.status.success()
+                && String::from_utf8_lossy(&second.stderr).contains("another program owns"),
+            "{pinged:?} {second:?}"
+        );
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    cards.into_iter().for_each(stop);
+    assert!(names(folder.path()).is_empty());
 }

@@ -9,7 +9,7 @@ use tidewire_spec::registers::RESET_VECTOR;
 
 const TARGET: &str = "riscv32i-unknown-none-elf";
 /// The RAM from here on holds the firmware's bookkeeping, which grows with the profile.
-const STACK_TOP: usize = 0xee00;
+const STACK_TOP: usize = 0x10e00;
 /// The link fails if the program leaves less for the stack.
 const STACK_BYTES: usize = 6144;
 

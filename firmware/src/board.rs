@@ -34,7 +34,7 @@ impl Put for WO<u32> {
 
 impl Put for RW<u32> {
     fn put(&self, value: u32) {
-        // SAFETY: none of these registers reaches memory.
+        // SAFETY: none of these registers reaches the card's own memory.
         unsafe { self.write(value) }
     }
 }
@@ -83,13 +83,14 @@ impl Board {
         registers().command.put(0);
     }
 
-    pub fn set_address(&mut self, address: &Address) {
+    /// `port` has the settings that are not part of the address.
+    pub fn set_address(&mut self, address: &Address, port: Port) {
         registers().mac_low.put(address.mac as u32);
         registers().mac_high.put((address.mac >> 32) as u32);
         registers().ip.put(address.ip);
-        registers()
-            .port
-            .put(Port { vlan: address.vlan, sends_pause: address.sends_pause }.to_words()[0]);
+        registers().port.put(
+            Port { vlan: address.vlan, sends_pause: address.sends_pause, ..port }.to_words()[0],
+        );
     }
 
     pub fn link_kbps(&self) -> u32 {
@@ -101,11 +102,11 @@ impl Board {
         take_notice(&registers().congested)
     }
 
-    pub fn has_overrun(&self) -> bool {
-        Notice::from_words(&[registers().overrun.read()]).valid
+    pub fn set_frozen(&mut self, frozen: bool) {
+        registers().frozen.put(frozen.into());
     }
 
-    /// A completion ring that has overrun.
+    /// A completion ring that takes no more.
     pub fn take_overrun(&mut self) -> Option<u16> {
         take_notice(&registers().overrun)
     }
@@ -137,7 +138,13 @@ impl Board {
     }
 }
 
-impl Tables for Board {
+/// The tables, and the region whose start is the status page.
+#[derive(Default)]
+pub struct Gateware {
+    pub status_region: Option<u16>,
+}
+
+impl Tables for Gateware {
     fn write_word(&mut self, table: Table, row: usize, word: usize, value: u32) {
         let address =
             FIRMWARE_TABLES + ((table as usize) << TABLE_SHIFT) + 4 * (ROW_WORDS * row + word);
@@ -153,6 +160,14 @@ impl Tables for Board {
     fn fence(&mut self) {
         registers().fence.put(1);
         while registers().fence.read() != 0 {}
+    }
+
+    fn publish(&mut self, offset: usize, [low, high]: [u32; 2]) {
+        let Some(region) = self.status_region else { return };
+        registers().publish_low.put(low);
+        registers().publish_high.put(high);
+        registers().publish.put(Place { pair: (offset / 8) as u8, region }.to_words()[0]);
+        while registers().publish.read() != 0 {}
     }
 }
 

@@ -1,9 +1,12 @@
 //! Serves the host's commands.
 
 use tidewire_firmware::manager::Host;
+use tidewire_firmware::neighbours::mac_number;
 use tidewire_firmware::objects::Tables;
 use tidewire_spec::commands::*;
-use tidewire_spec::tables::Table;
+use tidewire_spec::record::Record;
+use tidewire_spec::rings::Key;
+use tidewire_spec::tables::{RingRow, Table};
 
 use crate::board::Board;
 use crate::{Firmware, memory};
@@ -39,15 +42,39 @@ impl Firmware<'_> {
         let (number, own) = (memory::arguments::<Object>().number, network.host());
         let ring_table =
             |receives| if receives { Table::ReceiveRing } else { Table::CompletionRing };
+        use Command::{Accept, CreateContext, CreatePacketRing, Dial};
+        let lane = match command {
+            Command::Connect | Dial | Accept => Some(terms.lane),
+            Command::CreateConnection => Some(memory::arguments::<NewConnection>().lane),
+            CreatePacketRing => {
+                Some(RingRow::from_number(memory::arguments::<NewPacketRing>().ring).lane)
+            }
+            CreateContext => Some(0),
+            _ => None,
+        };
+        match lane {
+            Some(_) if self.status.frozen => return Err(Refusal::Frozen),
+            Some(1..) => network.change_port(|port| port.shares = true),
+            _ => {}
+        }
         match command {
             Command::None => return Err(Refusal::Invalid),
             Command::Reset => {
+                objects.tables.status_region = None;
                 manager.reset();
                 objects.reset();
+                network.change_port(|port| *port = Default::default());
+                self.thaw();
             }
             Command::SetAddress => network.configure(memory::arguments(), Board.seed(), now_us)?,
             Command::CreateRegion => reply.object = objects.create_region(memory::arguments())?,
-            Command::DestroyRegion => objects.destroy_region(number)?,
+            Command::DestroyRegion => {
+                objects.destroy_region(number)?;
+                objects
+                    .tables
+                    .status_region
+                    .take_if(|region| *region == Key::from_words(&[number]).region);
+            }
             Command::CreateReceiveRing | Command::CreateCompletionRing => {
                 reply.object = objects.create_ring(
                     ring_table(command == Command::CreateReceiveRing),
@@ -66,7 +93,10 @@ impl Firmware<'_> {
                 objects.destroy_connection(number)?;
                 manager.leave(number, peer);
             }
-            Command::CreatePath => reply.object = objects.create_path(terms, mac)?,
+            Command::CreatePath => {
+                (reply.object, reply.mac) = (objects.create_path(terms, mac)?, mac_number(mac))
+            }
+            Command::GetAddress => memory::write_record(EVENT_AT, network.address),
             Command::DestroyPath => objects.destroy_path(number)?,
             Command::SetRate => {
                 let Rate { qpn, kbps } = memory::arguments();
@@ -86,7 +116,20 @@ impl Firmware<'_> {
             Command::Reject => {
                 memory::with_private_data(|private| manager.reject(number, private))?
             }
-            Command::Fence => Board.fence(),
+            Command::Fence => objects.tables.fence(),
+            Command::SetStatusPage => {
+                objects.tables.status_region = Some(objects.region_row(number)? as u16);
+                self.publish_status();
+            }
+            CreatePacketRing => *reply = objects.create_packet_ring(&memory::arguments())?,
+            CreateContext => reply.object = objects.create_context(&memory::arguments())?,
+            Command::SetLanes => {
+                let lanes: Lanes = memory::arguments();
+                objects.set_weights(lanes)?;
+                network.change_port(|port| port.paused_lanes = lanes.paused);
+            }
+            Command::Freeze => memory::with_private_data(|reason| self.freeze(reason)),
+            Command::Thaw => self.thaw(),
             Command::NextEvent => memory::write_record(EVENT_AT, self.next_event()),
         }
         Ok(())
@@ -95,7 +138,9 @@ impl Firmware<'_> {
     pub fn has_event(&self) -> bool {
         self.link_news.is_some()
             || self.network.renumbered
-            || Board.has_overrun()
+            || self.overruns.any()
+            || self.freeze_news
+            || !self.network.overheard.is_empty()
             || self.manager.has_event()
     }
 
@@ -107,8 +152,15 @@ impl Firmware<'_> {
         if core::mem::take(&mut self.network.renumbered) {
             return Event { ip: self.network.address.ip, ..plain(EventKind::Address) };
         }
-        if let Some(ring) = Board.take_overrun() {
-            return Event { object: ring.into(), ..plain(EventKind::Overrun) };
+        if let Some(object) = self.overruns.take() {
+            return Event { object, ..plain(EventKind::Overrun) };
+        }
+        if core::mem::take(&mut self.freeze_news) {
+            return plain(EventKind::Frozen);
+        }
+        if let Some(frame) = self.network.overheard.pop_front() {
+            memory::with_private_data(|private| private[..frame.len()].copy_from_slice(&frame));
+            return Event { object: frame.len() as u32, ..plain(EventKind::Arp) };
         }
         let Some((event, data)) = self.manager.next_event() else { return Event::default() };
         memory::with_private_data(|private| private[..data.len()].copy_from_slice(data));

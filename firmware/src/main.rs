@@ -7,26 +7,32 @@
 mod board;
 mod commands;
 mod frames;
+mod health;
 mod log;
 mod memory;
 mod network;
 
-use board::{Board, Clock, Pin};
+use board::{Board, Clock, Gateware, Pin};
 use network::Network;
 use smoltcp::iface::SocketStorage;
 use tidewire_firmware::congestion::Control;
 use tidewire_firmware::manager::Manager;
 use tidewire_firmware::objects::Objects;
 use tidewire_firmware::phy::Phy;
+use tidewire_spec::packets::CardStatus;
 
 /// All that the firmware keeps.
 struct Firmware<'a> {
-    objects: Objects<'static, Board>,
+    objects: Objects<'static, Gateware>,
     network: Network<'a>,
     manager: Manager,
     congestion: Control,
     /// A change of the link that the host has not been told of.
     link_news: Option<bool>,
+    /// Likewise.
+    freeze_news: bool,
+    overruns: health::Overruns,
+    status: CardStatus,
 }
 
 #[riscv_rt::entry]
@@ -42,11 +48,20 @@ fn main() -> ! {
 
     let ((shared, bookkeeping), mut sockets) = (memory::take(sizes), [SocketStorage::EMPTY]);
     let mut firmware = Firmware {
-        objects: Objects::new(Board, sizes, Board.seed(), bookkeeping, shared.rings()),
+        objects: Objects::new(
+            Gateware::default(),
+            sizes,
+            Board.seed(),
+            bookkeeping,
+            shared.rings(),
+        ),
         network: Network::new(frames::Frames::new(shared), &mut sockets),
         manager: Manager::new(Board.seed()),
         congestion: Control::new(Board.link_kbps()),
         link_news: None,
+        freeze_news: false,
+        overruns: Default::default(),
+        status: Default::default(),
     };
     let mut poll_link = true;
     loop {
@@ -55,10 +70,12 @@ fn main() -> ! {
             && let Ok(Some(up)) = phy.poll()
         {
             defmt::info!("link {=str}", if up { "up" } else { "down" });
-            firmware.link_news = Some(up);
+            (firmware.link_news, firmware.status.link_up) = (Some(up), up);
+            firmware.publish_status();
         }
         let deadline_us =
             firmware.attend_to_network(now_us).min(firmware.control_congestion(now_us));
+        firmware.attend_to_health(events.fatal);
         firmware.serve(now_us);
         if firmware.has_event() {
             Board.wake_host();
@@ -77,7 +94,9 @@ impl Firmware<'_> {
     /// Returns when to call it again.
     fn attend_to_network(&mut self, now_us: u64) -> u64 {
         let Firmware { objects, network, manager, .. } = self;
-        let received = network.receive(now_us, |message| manager.receive(objects, message, now_us));
+        let received = network.receive(now_us, objects.has_default_context(), |message| {
+            manager.receive(objects, message, now_us)
+        });
         network.send(|| manager.poll(objects, now_us));
         let renewal_us = network.lease(now_us);
         if received { now_us } else { renewal_us }

@@ -74,7 +74,7 @@ impl SharedRam {
                 valid: true,
                 log2_slots: RING_SLOTS.ilog2() as u8,
                 offset: ((self.0.expose_provenance() + offset) / RING_UNIT_BYTES) as u32,
-                region: 0,
+                ..Default::default()
             })
     }
 
@@ -138,7 +138,7 @@ pub fn take(sizes: Sizes) -> (SharedRam, Memory<'static>) {
             limits: carve(&mut free, sizes.connections),
             paths: carve(&mut free, sizes.connections),
         };
-        assert!(free <= usize::from(sizes.firmware_kib) << 10);
+        assert!(free <= usize::from(sizes.firmware_pages) << 12);
         (SharedRam(shared), memory)
     }
 }

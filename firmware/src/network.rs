@@ -10,7 +10,8 @@ use smoltcp::wire::IpCidr;
 use tidewire_firmware::manager::{self, Host, Message};
 use tidewire_firmware::neighbours::{Neighbours, REQUEST_BYTES, ethernet_address, next_hop};
 use tidewire_spec::commands::{Address, Refusal};
-use tidewire_spec::headers::TAG_BYTES;
+use tidewire_spec::headers::{ETHERTYPE_ARP, IP_AT, TAG_AT, TAG_BYTES};
+use tidewire_spec::registers::Port;
 
 use crate::board::Board;
 use crate::frames::{Frames, Sender};
@@ -24,6 +25,10 @@ pub struct Network<'a> {
     pub address: Address,
     /// DHCP has changed that, and the host has not been told.
     pub renumbered: bool,
+    /// The port's settings that are not part of the address.
+    port: Port,
+    /// ARP frames that the host's own IP stack needs too, oldest first.
+    pub overheard: heapless::Deque<[u8; REQUEST_BYTES], 4>,
     frames: Frames,
     interface: Option<Interface>,
     sockets: SocketSet<'a>,
@@ -39,6 +44,8 @@ impl<'a> Network<'a> {
         Network {
             address,
             renumbered: false,
+            port: Port::default(),
+            overheard: heapless::Deque::new(),
             frames,
             interface: None,
             sockets: SocketSet::new(sockets),
@@ -69,6 +76,11 @@ impl<'a> Network<'a> {
         Ok(())
     }
 
+    pub fn change_port(&mut self, change: impl FnOnce(&mut Port)) {
+        change(&mut self.port);
+        Board.set_address(&self.address, self.port);
+    }
+
     fn take_address(&mut self, address: Address) {
         let Some(interface) = &mut self.interface else { return };
         let ip = Ipv4Addr::from_bits(address.ip);
@@ -83,18 +95,29 @@ impl<'a> Network<'a> {
         if address.gateway != 0 {
             _ = interface.routes_mut().add_default_ipv4_route(Ipv4Addr::from_bits(address.gateway));
         }
-        Board.set_address(&address);
+        Board.set_address(&address, self.port);
         (self.address, self.frames.vlan, self.neighbours) =
             (address, address.vlan, Neighbours::default());
     }
 
     /// Deals with one frame, if one waits, and returns whether it did. `manage` gets the connection
     /// manager's, and says whether it has turned one into an answer.
-    pub fn receive(&mut self, now_us: u64, manage: impl FnOnce(&mut Message) -> bool) -> bool {
+    pub fn receive(
+        &mut self,
+        now_us: u64,
+        host_listens: bool,
+        manage: impl FnOnce(&mut Message) -> bool,
+    ) -> bool {
         self.frames.poll();
         let own = self.host();
         self.frames.receive(|frame, sender| {
             self.neighbours.hear(frame, now_us);
+            if let Some(&arp) = frame
+                .first_chunk()
+                .filter(|arp| host_listens && arp[TAG_AT..IP_AT] == ETHERTYPE_ARP.to_be_bytes())
+            {
+                _ = self.overheard.push_back(arp);
+            }
             if let Some(mut message) = Message::parse(frame, own.ip) {
                 if manage(&mut message) {
                     sender.send(manager::FRAME_BYTES, true, |frame| message.emit(own, frame));

@@ -42,6 +42,11 @@ impl<'a> Slots<'a> {
         Some(row)
     }
 
+    /// Whether `take` would succeed.
+    pub fn has_free(&self) -> bool {
+        self.fresh < self.slots.len() || self.oldest != END
+    }
+
     /// Gives back a row that is in use.
     pub fn give(&mut self, row: usize) {
         self.slots[row].next = END;

@@ -3,9 +3,9 @@
 use tidewire_spec::Profile;
 
 use crate::context::Context;
-use crate::control::control;
+use crate::control::{control, publisher};
 use crate::dma::Dma;
-use crate::link::{Gmii, gmii_receive, gmii_transmit, receive, transmit};
+use crate::link::{Gmii, gmii_receive, gmii_transmit, paused_lanes, receive, transmit};
 use crate::rtl::*;
 use crate::stream::{Beat, Stream};
 use crate::transport::transport;
@@ -15,9 +15,10 @@ fn core(profile: &Profile, firmware: Option<&[u8]>, (valid, beat): (Sig, Beat)) 
     let cx = Context::new(profile);
     let mut dma = Dma::new(&cx);
     let (received, pressure) = receive(&cx, valid, beat);
-    let ((packets, payload), ports) = transport(&cx, &mut dma, received);
-    let frames = transmit(&cx, packets, payload, pressure);
-    control(&cx, ports, dma.finish(), firmware);
+    let (sending, ports) = transport(&cx, &mut dma, received, paused_lanes(&cx, pressure));
+    let frames = transmit(&cx, sending, pressure);
+    let publisher = publisher(&cx, &mut dma);
+    control(&cx, (ports, publisher), dma.finish(), firmware);
     frames
 }
 

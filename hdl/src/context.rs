@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use tidewire_spec::Profile;
 use tidewire_spec::counters::Counter;
-use tidewire_spec::record::Code;
+use tidewire_spec::record::{Code, Fields};
 use tidewire_spec::registers::signals::Port;
 use tidewire_spec::tables::{ROW_WORDS, Table};
 
@@ -48,6 +48,8 @@ pub struct Context {
     pub now: Wire,
     /// What firmware has set.
     pub addresses: Wire<Addresses>,
+    /// No connection but the firmware's may move payload.
+    pub frozen: Wire,
     table_write: Wire<(Sig, TableWrite)>,
     table_taken: RefCell<Vec<Sig>>,
     events: RefCell<Vec<(Counter, Sig)>>,
@@ -61,6 +63,7 @@ impl Context {
             profile: *profile,
             now: wire("now", TIME_BITS),
             addresses: wire_like("own", Addresses { mac: zero(48), ip: zero(32), port: blank() }),
+            frozen: wire("frozen", 1),
             table_write: wire_like("table_write", (low(), TableWrite::shape(profile))),
             table_taken: RefCell::default(),
             events: RefCell::default(),
@@ -93,6 +96,18 @@ impl Context {
         let writes = Stream::new(valid & write.table.is(table), write);
         self.table_taken.borrow_mut().push(writes.fire());
         writes
+    }
+
+    /// A table of one word a row, in flip-flops that reset to zero.
+    pub fn table_in_registers<R: Fields<Sig>>(&self, table: Table, rows: usize) -> Vec<R> {
+        let writes = self.table_writes(table);
+        let (written, TableWrite { row, data, .. }) = (writes.take(high()), writes.data);
+        let word = |number: usize| {
+            let word = reg("setting", 32);
+            word.load(written & row.low(bits_for(rows - 1)).eq(number), data);
+            decode(word.q)
+        };
+        (0..rows).map(word).collect()
     }
 
     /// Feeds the tables, once all have been described. A write to no table is never taken.

@@ -4,8 +4,9 @@ use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tidewire_spec::commands::{self, Command, Object};
-use tidewire_spec::registers::{HOST_COUNTERS, HostRegister, Interrupts, Moderation};
+use tidewire_spec::commands::{self, Command, EVENT_AT, Object};
+use tidewire_spec::record::Record;
+use tidewire_spec::registers::{HOST_COUNTERS, HOST_MAILBOX, HostRegister, Interrupts, Moderation};
 
 use crate::device::Device;
 use crate::ring::RingSpace;
@@ -50,10 +51,16 @@ impl Address {
     }
 }
 
+/// A MAC address from its number.
+pub(crate) fn octets(mac: u64) -> [u8; 6] {
+    let [_, _, octets @ ..] = mac.to_be_bytes();
+    octets
+}
+
 /// An open card. Its objects keep it open, so it may be dropped before them.
 pub struct Card {
     pub(crate) device: Rc<Device>,
-    rings: Rc<RingSpace>,
+    pub(crate) rings: Rc<RingSpace>,
 }
 
 impl Card {
@@ -67,9 +74,7 @@ impl Card {
         if address.prefix > 32 || address.vlan.is_some_and(|vlan| !(1..4095).contains(&vlan)) {
             return Err(invalid());
         }
-        let device = Rc::new(Device::new(Box::new(platform))?);
-        device.settle()?;
-        device.command(Command::Reset, Object::default(), |_| Error::NoAnswer)?;
+        let card = Card::take_over(platform)?;
         let numbers = commands::Address {
             mac: address.mac.iter().fold(0, |upper, &octet| upper << 8 | u64::from(octet)),
             prefix: address.prefix,
@@ -79,17 +84,45 @@ impl Card {
             ip: address.ip.to_bits(),
             gateway: address.gateway.map_or(0, Ipv4Addr::to_bits),
         };
-        device.command(Command::SetAddress, numbers, |_| invalid())?;
-        device.ip.set(address.ip);
+        card.device.command(Command::SetAddress, numbers, |_| invalid())?;
+        card.device.address.set(address);
+        Ok(card)
+    }
+
+    /// The same, but the card keeps the address that it has.
+    pub fn take_over(platform: impl Platform + 'static) -> Result<Card> {
+        let device = Rc::new(Device::new(Box::new(platform))?);
+        device.settle()?;
+        device.command(Command::Reset, Object::default(), |_| Error::NoAnswer)?;
         device.write(HostRegister::Moderation, Moderation::default());
-        Ok(Card { rings: Rc::new(RingSpace::new(device.clone())), device })
+        let card = Card { rings: Rc::new(RingSpace::new(device.clone())?), device };
+        card.address().map(|_| card)
+    }
+
+    /// Its place in the network, with what DHCP has given it.
+    pub fn address(&self) -> Result<Address> {
+        self.device.command(Command::GetAddress, Object::default(), |_| Error::NoAnswer)?;
+        let numbers = commands::Address::from_fn(|word| {
+            self.device.platform.read(HOST_MAILBOX + EVENT_AT + 4 * word)
+        });
+        let address = Address {
+            mac: octets(numbers.mac),
+            ip: Ipv4Addr::from_bits(numbers.ip),
+            prefix: numbers.prefix,
+            gateway: (numbers.gateway != 0).then(|| Ipv4Addr::from_bits(numbers.gateway)),
+            vlan: (numbers.vlan != 0).then_some(numbers.vlan),
+            send_pause: numbers.sends_pause,
+            congestion_control: numbers.congestion_control,
+        };
+        self.device.address.set(address);
+        Ok(address)
     }
 
     /// Its IPv4 address, once it has one.
     pub fn wait_for_address(&self, timeout: Duration) -> Result<Ipv4Addr> {
         self.device
             .wait_for_mail(timeout, |_| {
-                Some(self.device.ip.get()).filter(|ip| !ip.is_unspecified())
+                Some(self.device.address.get().ip).filter(|ip| !ip.is_unspecified())
             })?
             .ok_or(Error::NoAddress)
     }

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use tidewire_spec::commands::{Command, NewConnection, Rate};
-use tidewire_spec::record::Record;
+
 use tidewire_spec::registers::HostRegister;
-use tidewire_spec::rings::{self, Descriptor, PAST_ATOMICS, PastAtomic};
-use tidewire_spec::tables::RingRow;
+use tidewire_spec::rings::{self, Descriptor, Doorbell, LIST_PIECES, PAST_ATOMICS, PastAtomic};
 
 use crate::device::{DOMAIN, Device};
+use crate::error::require;
 use crate::queue::Queue;
 use crate::receives::Receives;
 use crate::ring::Ring;
@@ -110,7 +110,6 @@ impl Requests {
     }
 
     fn admit(&self, work: Work, flags: Flags, length: usize) -> Result<()> {
-        let require = |holds: bool, rule| holds.then_some(()).ok_or(Error::Invalid(rule));
         match self.state {
             State::Ended(failure) => return Err(Error::Failed(failure)),
             _ if work == Work::Receive => return Ok(()),
@@ -154,32 +153,31 @@ pub struct Connection {
     pub(crate) endpoint: Endpoint,
 }
 
-fn as_number(row: RingRow) -> u64 {
-    let [low, high] = row.to_words().map(u64::from);
-    high << 32 | low
-}
-
 impl Connection {
-    /// With `datagram`, an MTU and a Q_Key, it is for those.
+    /// With `datagram`, its options and a Q_Key, it is for those.
     pub(crate) fn new(
         queue: &Rc<Queue>,
         slots: usize,
         receives: Rc<Receives>,
-        datagram: Option<(Mtu, u32)>,
+        datagram: Option<(Options, u32)>,
     ) -> Result<Self> {
         let device = &queue.space.device;
-        let (sends, past_atomics) =
-            (WorkRing::new(&queue.space, slots)?, Ring::new(&queue.space, PAST_ATOMICS)?);
-        let (mtu, qkey) = datagram.unwrap_or_default();
+        let (sends, past_atomics) = (
+            WorkRing::new(&queue.space, slots, LIST_PIECES)?,
+            Ring::new(&queue.space, PAST_ATOMICS)?,
+        );
+        let (Options { mtu, lane, .. }, qkey) = datagram.unwrap_or_default();
+        require(lane < 8, "a lane goes up to 7")?;
         let new = NewConnection {
-            send_ring: as_number(sends.ring.row()),
-            atomic_ring: as_number(past_atomics.row()),
+            send_ring: sends.ring.row().to_number(),
+            atomic_ring: past_atomics.row().to_number(),
             domain: DOMAIN,
             receive_ring: receives.number,
-            send_completions: queue.number,
-            receive_completions: queue.number,
+            send_completions: queue.ring.number,
+            receive_completions: queue.ring.number,
             datagram: datagram.is_some(),
             mtu,
+            lane,
             qkey,
         };
         queue.take_room(OWN_COMPLETIONS)?;
@@ -187,7 +185,7 @@ impl Connection {
             .create(Command::CreateConnection, new, "connections")
             .inspect_err(|_| queue.give_room(OWN_COMPLETIONS))?;
         let (qpn, psn) = (created.object, created.first_psn);
-        let index = (qpn & ((1 << device.sizes.connections) - 1)) as u16;
+        let index = device.row_of(qpn);
         if Rc::strong_count(&receives) == 1 {
             receives.qpn.set(qpn);
         }
@@ -195,7 +193,7 @@ impl Connection {
             index,
             qpn,
             state: if datagram.is_some() { State::Ready } else { State::New },
-            datagram: datagram.map(|(mtu, _)| mtu),
+            datagram: datagram.map(|_| mtu),
             sends,
             owes_report: false,
             culprit: None,
@@ -207,7 +205,7 @@ impl Connection {
         Ok(Connection {
             queue: queue.clone(),
             requests,
-            endpoint: Endpoint { ip: device.ip.get(), qpn, psn },
+            endpoint: Endpoint { ip: device.address.get().ip, qpn, psn },
         })
     }
 
@@ -319,10 +317,12 @@ impl Connection {
         let Some(receives) = state.receives.as_ref().filter(|_| !state.closing) else { return };
         receives.submit();
         if std::mem::take(&mut state.owes_report) {
-            let (ring, last) = (&state.sends.ring, state.sends.tail.wrapping_sub(1).into());
-            ring.write(last, Descriptor { signalled: true, ..ring.read(last) });
+            state.sends.signal_last();
         }
-        state.sends.announce(HostRegister::SendDoorbell, state.index);
+        state.sends.announce(
+            HostRegister::SendDoorbell,
+            Doorbell { ring: state.index, ..Default::default() },
+        );
     }
 }
 

@@ -1,7 +1,7 @@
 //! Registers and commands: the part of a card that all its objects share.
 
 use std::cell::{Cell, RefCell};
-use std::net::Ipv4Addr;
+
 use std::time::Duration;
 
 use tidewire_spec::LAYOUT_HASH;
@@ -10,7 +10,7 @@ use tidewire_spec::record::Record;
 use tidewire_spec::registers::{HOST_MAILBOX, Health, HostRegister, ID, Interrupts, Sizes};
 
 use crate::events::Mail;
-use crate::{Error, Platform, Result};
+use crate::{Address, Error, Platform, Result};
 
 /// Longer than the firmware tries ARP.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(5);
@@ -20,7 +20,7 @@ pub const DOMAIN: u16 = 1;
 pub(crate) struct Device {
     pub platform: Box<dyn Platform>,
     pub sizes: Sizes,
-    pub ip: Cell<Ipv4Addr>,
+    pub address: Cell<Address>,
     pub(crate) mail: RefCell<Mail>,
     /// The interrupts that are enabled.
     enabled: Cell<Option<Interrupts>>,
@@ -36,7 +36,7 @@ impl Device {
             (ID, LAYOUT_HASH) => Ok(Device {
                 platform,
                 sizes: Sizes::from_words(&[sizes]),
-                ip: Cell::new(Ipv4Addr::UNSPECIFIED),
+                address: Cell::new(Address::dhcp([0; 6])),
                 mail: RefCell::default(),
                 enabled: Cell::new(None),
                 lost: Cell::new(false),
@@ -48,6 +48,29 @@ impl Device {
 
     pub fn write(&self, register: HostRegister, value: impl Record<Words = [u32; 1]>) {
         self.platform.write(register.offset(), value.to_words()[0]);
+    }
+
+    /// The row of the connection with this queue pair number.
+    pub fn row_of(&self, qpn: u32) -> u16 {
+        (qpn & ((1 << self.sizes.connections) - 1)) as u16
+    }
+
+    fn enable(&self, interrupts: Interrupts) {
+        if self.enabled.replace(Some(interrupts)) != Some(interrupts) {
+            self.write(HostRegister::InterruptEnable, interrupts);
+        }
+    }
+
+    /// Enables `interrupts`, and returns and clears those that are pending.
+    #[cfg(feature = "net")]
+    pub fn take_interrupts(&self, interrupts: Interrupts) -> Interrupts {
+        self.enable(interrupts);
+        let pending = Interrupts::from_words(&[self
+            .platform
+            .read(HostRegister::Interrupts.offset())
+            & interrupts.to_words()[0]]);
+        self.write(HostRegister::Interrupts, pending);
+        pending
     }
 
     pub fn health(&self) -> Health {
@@ -68,9 +91,7 @@ impl Device {
                 return Some(found);
             }
             let left = deadline.checked_sub(self.platform.now()).filter(|left| !left.is_zero())?;
-            if self.enabled.replace(Some(interrupts)) != Some(interrupts) {
-                self.write(HostRegister::InterruptEnable, interrupts);
-            }
+            self.enable(interrupts);
             self.platform.wait(left);
         }
     }
@@ -103,7 +124,11 @@ impl Device {
         self.platform.write(HostRegister::Command.offset(), command as u32);
         self.settle()?;
         let reply = Reply::from_fn(|index| self.platform.read(HOST_MAILBOX + REPLY_AT + 4 * index));
-        if reply.refusal == Refusal::None { Ok(reply) } else { Err(refused(reply.refusal)) }
+        match reply.refusal {
+            Refusal::None => Ok(reply),
+            Refusal::Frozen => Err(Error::Frozen),
+            refusal => Err(refused(refusal)),
+        }
     }
 
     /// Runs a command that makes one of the card's `things`.

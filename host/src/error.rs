@@ -69,7 +69,13 @@ pub enum Error {
     /// The platform could not allocate DMA memory.
     #[error("no DMA memory: {0}")]
     Memory(#[from] io::Error),
-    /// The connection's ring or its completion queue has no room.
+    /// The card is frozen.
+    #[error("the card is frozen; thaw it first")]
+    Frozen,
+    /// The TAP interface could not be made or read.
+    #[error("cannot use the TAP interface, which needs /dev/net/tun and CAP_NET_ADMIN: {0}")]
+    Interface(io::Error),
+    /// The ring or its completion queue has no room.
     #[error("too many requests are outstanding; poll for completions first")]
     Full,
     /// The connection has no peer yet.
@@ -78,6 +84,10 @@ pub enum Error {
     /// The connection has ended like this.
     #[error("the connection has failed: {0}")]
     Failed(Failure),
+}
+
+pub(crate) fn require(holds: bool, rule: &'static str) -> Result<()> {
+    holds.then_some(()).ok_or(Error::Invalid(rule))
 }
 
 fn rejection(reason: u16) -> String {

@@ -11,7 +11,7 @@ use tidewire_spec::record::Record;
 use tidewire_spec::registers::{HOST_MAILBOX, Interrupts};
 
 use crate::device::Device;
-use crate::{Error, Result};
+use crate::{Address, Error, Result};
 
 /// Older events than so many are forgotten, if nobody asks for them.
 const KEPT_EVENTS: usize = 1024;
@@ -28,6 +28,8 @@ pub enum Event {
     Address(Option<Ipv4Addr>),
     /// The completion ring with this number has overrun. This driver's own queues never do.
     Overrun(u16),
+    /// The card has frozen. Its status page says why.
+    Frozen,
 }
 
 /// An event of the connection manager's, and its private data.
@@ -37,6 +39,8 @@ pub(crate) type Letter = (commands::Event, Vec<u8>);
 pub(crate) struct Mail {
     pub events: VecDeque<Event>,
     pub requests: VecDeque<Letter>,
+    /// ARP frames, for the host's own IP stack.
+    pub arp: VecDeque<Vec<u8>>,
     /// How each dial has ended, by queue pair number.
     pub dials: HashMap<u32, Letter>,
 }
@@ -67,9 +71,15 @@ impl Device {
                 EventKind::LinkDown => mail.events.push_back(Event::LinkDown),
                 EventKind::Overrun => mail.events.push_back(Event::Overrun(event.object as u16)),
                 EventKind::Address => {
-                    self.ip.set(Ipv4Addr::from_bits(event.ip));
-                    mail.events.push_back(Event::Address((event.ip != 0).then(|| self.ip.get())));
+                    let ip = Ipv4Addr::from_bits(event.ip);
+                    self.address.update(|address| Address { ip, ..address });
+                    mail.events.push_back(Event::Address((event.ip != 0).then_some(ip)));
                 }
+                EventKind::Frozen => mail.events.push_back(Event::Frozen),
+                EventKind::Arp if mail.arp.len() < KEPT_EVENTS => {
+                    mail.arp.push_back(letter(event.object as usize).1)
+                }
+                EventKind::Arp => {}
                 EventKind::Request => mail.requests.push_back(letter(asked)),
                 EventKind::Established => _ = mail.dials.insert(event.object, letter(accepted)),
                 EventKind::Rejected | EventKind::Unanswered => {

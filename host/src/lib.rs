@@ -6,9 +6,12 @@
 //! out. Everything is released when it is dropped. Posting and polling take no system call, no
 //! allocation and no register read.
 //!
+//! [`packets`] has the calls for frames that the host builds itself.
+//!
 //! `sim/examples/hello.rs` is a whole program.
 
 mod card;
+mod completion_ring;
 mod connection;
 mod device;
 mod error;
@@ -18,13 +21,17 @@ mod exposed;
 mod log;
 mod manager;
 mod memory;
+#[cfg(feature = "net")]
+pub mod net;
 mod options;
+pub mod packets;
 mod path;
 mod platform;
 mod queue;
 mod receives;
 mod request;
 mod ring;
+mod status;
 mod work_ring;
 
 pub use card::{Address, Card};
@@ -42,6 +49,7 @@ pub use platform::{DmaMemory, Pages, Platform};
 pub use queue::CompletionQueue;
 pub use receives::SharedReceives;
 pub use request::{Completion, Failure, Flags, Received, Rejected, Request, Work};
+pub use status::CardStatus;
 pub use tidewire_spec::counters::Counter;
 pub use tidewire_spec::rings::Status;
 pub use tidewire_spec::tables::Mtu;

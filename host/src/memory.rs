@@ -122,6 +122,16 @@ impl Region {
         unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
     }
 
+    /// Lends memory that holds no buffers.
+    ///
+    /// # Safety
+    /// Neither the card nor `copy_in` may write to `range` while it is lent.
+    pub unsafe fn view(&self, range: Range<usize>) -> &[u8] {
+        self.memory().hand_back(range.clone());
+        // SAFETY: it is in bounds, and the caller keeps writers out.
+        unsafe { std::slice::from_raw_parts(self.pointer(range.clone()), range.len()) }
+    }
+
     /// Copies into memory that holds no buffers.
     pub fn copy_in(&self, offset: usize, from: &[u8]) {
         let range = offset..offset.wrapping_add(from.len());
@@ -218,8 +228,19 @@ impl Buffer {
 
     /// Describes it to the card. The caller must keep it from its user until [`Buffer::take_back`].
     pub(crate) fn lend(&self) -> Piece {
-        self.region.memory().hand_to_card(self.range());
-        Piece { length: self.length as u32, address: self.offset as u64, lkey: self.region.key }
+        self.lend_part(0..self.length)
+    }
+
+    /// The same for some of its bytes.
+    pub(crate) fn lend_part(&self, part: Range<usize>) -> Piece {
+        let start = self.offset + part.start;
+        self.region.memory().hand_to_card(start..start + part.len());
+        Piece {
+            length: part.len() as u32,
+            address: start as u64,
+            lkey: self.region.key,
+            ..Default::default()
+        }
     }
 
     pub(crate) fn take_back(&self) {

@@ -8,6 +8,7 @@ use tidewire_spec::registers::Sizes;
 use tidewire_spec::tables::RETRY_FOR_EVER;
 use tidewire_spec::wire::{PSN_BITS, ack_timeout_us, rnr_delay_us};
 
+use crate::error::require;
 use crate::{Error, Mtu, Result};
 
 /// One end of a connection: what its peer must be told, by any means.
@@ -40,8 +41,8 @@ pub struct Options {
     pub dscp: u8,
     /// Switches may mark its packets when they are congested, rather than drop them.
     pub ecn: bool,
-    /// The priority in a VLAN tag: up to 7.
-    pub priority: u8,
+    /// Its lane, which is also the priority in a VLAN tag: up to 7.
+    pub lane: u8,
 }
 
 impl Default for Options {
@@ -55,7 +56,7 @@ impl Default for Options {
             max_reads: 16,
             dscp: 0,
             ecn: true,
-            priority: 0,
+            lane: 0,
         }
     }
 }
@@ -67,7 +68,6 @@ impl Options {
         own: Endpoint,
         (peer, service): (Endpoint, u32),
     ) -> Result<Connect> {
-        let require = |holds: bool, rule| holds.then_some(()).ok_or(Error::Invalid(rule));
         require(
             (peer.qpn | peer.psn) >> PSN_BITS == 0,
             "a queue pair number and a PSN have 24 bits",
@@ -77,10 +77,7 @@ impl Options {
             "retries go up to 7, and RNR retries up to 6",
         )?;
         require((1..=16).contains(&self.max_reads), "max_reads goes from 1 to 16")?;
-        require(
-            self.dscp < 64 && self.priority < 8,
-            "a DSCP goes up to 63, and a priority up to 7",
-        )?;
+        require(self.dscp < 64 && self.lane < 8, "a DSCP goes up to 63, and a lane up to 7")?;
         let at_least = |wanted: Duration, microseconds: u32| {
             u128::from(microseconds) * 1000 >= wanted.as_nanos()
         };
@@ -98,7 +95,7 @@ impl Options {
             remote_read: true,
             remote_atomic: true,
             tos: self.dscp << 2 | u8::from(self.ecn) << 1,
-            priority: self.priority,
+            lane: self.lane,
             service,
             ttl: 64,
             timeout: timeout.ok_or(Error::Invalid("an ack timeout is at most 22 minutes"))?,

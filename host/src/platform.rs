@@ -3,6 +3,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -20,6 +21,11 @@ pub trait Platform {
     }
     /// Returns when the card's interrupt line is high, or after `timeout`, or sooner.
     fn wait(&self, timeout: Duration);
+    /// The same, but it also returns when `other` can be read.
+    fn wait_or_readable(&self, timeout: Duration, _other: BorrowedFd) {
+        self.wait(timeout.min(Duration::from_millis(1)));
+    }
+
     /// The time since some fixed moment.
     fn now(&self) -> Duration;
 }

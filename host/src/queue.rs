@@ -7,48 +7,40 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tidewire_spec::commands::Command;
-use tidewire_spec::registers::{HostRegister, Interrupts};
-use tidewire_spec::rings::{self, Doorbell};
+use tidewire_spec::registers::Interrupts;
+use tidewire_spec::rings::Doorbell;
 
+use crate::completion_ring::CompletionRing;
 use crate::connection::{OWN_COMPLETIONS, Requests};
 use crate::receives::Receives;
-use crate::ring::{Ring, RingSpace};
+use crate::ring::RingSpace;
 use crate::{
-    Completion, Connection, Depth, Error, Failure, Mtu, Result, SharedReceives, State, Status,
+    Completion, Connection, Depth, Error, Failure, Options, Result, SharedReceives, State, Status,
 };
-
-/// The card hears how far the ring has been read once in so many completions.
-const DOORBELL_INTERVAL: u16 = 32;
 
 /// Where the requests of any number of connections end. It cannot overflow.
 pub struct CompletionQueue(Rc<Queue>);
 
 pub(crate) struct Queue {
     pub space: Rc<RingSpace>,
-    pub number: u16,
+
     /// What is left of its capacity. A request takes one until it is polled, and a connection two.
     room: Cell<usize>,
     /// By index, the connections that the card still has.
     pub connections: RefCell<Vec<Option<Rc<RefCell<Requests>>>>>,
-    ring: Ring<rings::Completion>,
-    head: Cell<u16>,
+    pub ring: CompletionRing,
     finished: RefCell<VecDeque<Completion>>,
 }
 
 impl CompletionQueue {
     pub(crate) fn new(space: &Rc<RingSpace>, capacity: usize) -> Result<Self> {
-        let ring = Ring::new(space, capacity.saturating_add(DOORBELL_INTERVAL.into()))?;
-        let number = space
-            .device
-            .create(Command::CreateCompletionRing, ring.row(), "completion queues")?
-            .object as u16;
+        let ring = CompletionRing::new(space, capacity)?;
         Ok(CompletionQueue(Rc::new(Queue {
             space: space.clone(),
-            number,
             room: Cell::new(capacity),
             connections: RefCell::new(vec![None; 1 << space.device.sizes.connections]),
             ring,
-            head: Cell::new(0),
+
             finished: RefCell::new(VecDeque::with_capacity(capacity)),
         })))
     }
@@ -58,13 +50,14 @@ impl CompletionQueue {
         Connection::new(&self.0, depth.send, Receives::new(&self.0, depth.receive)?, None)
     }
 
-    /// A queue pair that sends datagrams of up to `mtu`, and takes those that bring its `qkey`.
-    pub fn datagrams(&self, depth: Depth, mtu: Mtu, qkey: u32) -> Result<Connection> {
+    /// A queue pair that sends datagrams, and takes those that bring its `qkey`. Of the `options`, only
+    /// the MTU and the lane count.
+    pub fn datagrams(&self, depth: Depth, options: &Options, qkey: u32) -> Result<Connection> {
         Connection::new(
             &self.0,
             depth.send,
             Receives::new(&self.0, depth.receive)?,
-            Some((mtu, qkey)),
+            Some((*options, qkey)),
         )
     }
 
@@ -99,7 +92,7 @@ impl CompletionQueue {
         let completion = Interrupts { completion: true, ..Default::default() };
         let poll_or_arm = || {
             let found = self.poll();
-            self.0.ring_doorbell(Doorbell { arm: found.is_none(), ..Default::default() });
+            self.0.ring.ring_doorbell(Doorbell { arm: found.is_none(), ..Default::default() });
             found
         };
         self.poll().or_else(|| self.0.space.device.wait_for(completion, timeout, poll_or_arm))
@@ -113,7 +106,7 @@ impl CompletionQueue {
         };
         let device = &self.0.space.device;
         let look = || {
-            self.0.ring_doorbell(Doorbell {
+            self.0.ring.ring_doorbell(Doorbell {
                 arm: true,
                 solicited_only: true,
                 ..Default::default()
@@ -130,13 +123,6 @@ impl CompletionQueue {
 }
 
 impl Queue {
-    fn ring_doorbell(&self, arming: Doorbell) {
-        self.space.device.write(
-            HostRegister::CompletionDoorbell,
-            Doorbell { index: self.head.get(), ring: self.number, ..arming },
-        );
-    }
-
     pub fn take_room(&self, count: usize) -> Result<()> {
         self.room.get().checked_sub(count).map(|room| self.room.set(room)).ok_or(Error::Full)
     }
@@ -159,16 +145,7 @@ impl Queue {
 
     /// Reads one of the card's completions, if there is one.
     fn read_one(&self) -> bool {
-        let head = self.head.get();
-        // The phase is written last, so the rest is whole only in a read that comes after seeing it.
-        if self.ring.read(head.into()).phase != (usize::from(head) & self.ring.slots == 0) {
-            return false;
-        }
-        let entry = self.ring.read(head.into());
-        self.head.set(head.wrapping_add(1));
-        if self.head.get().is_multiple_of(DOORBELL_INTERVAL) {
-            self.ring_doorbell(Doorbell::default());
-        }
+        let Some(entry) = self.ring.next() else { return false };
         let owner = self.connections.borrow().get(usize::from(entry.connection)).cloned().flatten();
         if let Some(requests) = owner {
             requests.borrow_mut().complete(entry, self);
@@ -202,12 +179,5 @@ impl Queue {
             requests.borrow_mut().state = State::Ended(Failure(Status::Closed));
             _ = ManuallyDrop::new(requests.clone());
         }
-    }
-}
-
-impl Drop for Queue {
-    fn drop(&mut self) {
-        // If this fails, so does every later command, and the ring's memory is never freed or reused.
-        self.space.device.destroy(Command::DestroyCompletionRing, self.number.into());
     }
 }

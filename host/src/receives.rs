@@ -22,7 +22,7 @@ pub(crate) struct Receives {
 
 impl Receives {
     pub fn new(queue: &Rc<Queue>, slots: usize) -> Result<Rc<Self>> {
-        let ring = WorkRing::new(&queue.space, slots)?;
+        let ring = WorkRing::new(&queue.space, slots, rings::LIST_PIECES)?;
         let number = queue
             .space
             .device
@@ -52,7 +52,10 @@ impl Receives {
     }
 
     pub fn submit(&self) {
-        self.ring.borrow_mut().announce(HostRegister::ReceiveDoorbell, self.number);
+        self.ring.borrow_mut().announce(
+            HostRegister::ReceiveDoorbell,
+            rings::Doorbell { ring: self.number, ..Default::default() },
+        );
     }
 
     /// Ends the request that `entry` names. Connections that share the ring may finish out of turn.

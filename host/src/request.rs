@@ -188,18 +188,18 @@ impl Completion {
     }
 }
 
-/// A request that a connection did not take.
+/// A request that was not taken.
 #[derive(Debug, thiserror::Error)]
 #[error("{error}")]
-pub struct Rejected {
+pub struct Rejected<T: fmt::Debug = Request> {
     /// Why.
     pub error: Error,
     /// The request, as it was.
-    pub request: Box<Request>,
+    pub request: Box<T>,
 }
 
-impl From<Rejected> for Error {
-    fn from(rejected: Rejected) -> Error {
+impl<T: fmt::Debug> From<Rejected<T>> for Error {
+    fn from(rejected: Rejected<T>) -> Error {
         rejected.error
     }
 }
@@ -213,7 +213,7 @@ impl fmt::Display for Failure {
         f.write_str(match self.0 {
             Status::Ok => "no failure",
             Status::LocalProtection => "the buffer is not registered for this use",
-            Status::LocalLength => "the message does not fit its buffer",
+            Status::LocalLength => "the message does not fit its buffer, or the packet the link",
             Status::MemoryError => "memory replied to the card with an error",
             Status::BadDescriptor => "the card did not understand the request",
             Status::Flushed => "the connection ended first",
@@ -227,6 +227,8 @@ impl fmt::Display for Failure {
             Status::RetriesExceeded => "retries exceeded: the peer does not answer",
             Status::RnrRetriesExceeded => "RNR retries exceeded: the peer has no receive buffer",
             Status::Closed => "the connection has been closed",
+            Status::Stale => "the card found a stale descriptor",
+            Status::Unended => "the card found a list with no first or last piece",
             Status::BadResponse => {
                 "the peer's response does not match the request; do the MTUs differ?"
             }

@@ -11,6 +11,8 @@ use tidewire_spec::tables::{RING_UNIT_BYTES, RegionRow, RingRow};
 
 use crate::device::Device;
 use crate::memory::Region;
+use crate::packets::Templates;
+use crate::status::StatusPage;
 use crate::{Error, Result};
 
 /// The least that a region for rings holds.
@@ -19,15 +21,23 @@ const FEWEST_SLOTS: usize = 8;
 
 type Place = (Rc<Region>, usize);
 
-/// The free places for rings, by size. Each is aligned to its size.
+/// What a card's rings share: the free places for them, by size and aligned to it, and its status page.
 pub(crate) struct RingSpace {
     pub device: Rc<Device>,
     free: RefCell<BTreeMap<usize, Vec<Place>>>,
+    status: Option<StatusPage>,
+    pub templates: Rc<Templates>,
 }
 
 impl RingSpace {
-    pub fn new(device: Rc<Device>) -> Self {
-        RingSpace { device, free: RefCell::default() }
+    pub fn new(device: Rc<Device>) -> Result<Self> {
+        let status = device.sizes.packets.then(|| StatusPage::new(&device)).transpose()?;
+        Ok(RingSpace { device, free: RefCell::default(), status, templates: Rc::default() })
+    }
+
+    /// The status page, which a card has if it has the packet service.
+    pub fn status(&self) -> Result<&StatusPage> {
+        self.status.as_ref().ok_or(Error::Invalid("this card has no packet service"))
     }
 
     /// Takes a free place, or else half of a larger one.
@@ -93,6 +103,7 @@ impl<R: Record + Default> Ring<R> {
             log2_slots: self.slots.ilog2() as u8,
             offset: (offset / RING_UNIT_BYTES) as u32,
             region,
+            ..Default::default()
         }
     }
 
@@ -107,6 +118,11 @@ impl<R: Record + Default> Ring<R> {
 
     pub fn write(&self, index: usize, record: R) {
         self.place.0.write_record(self.offset(index), record);
+    }
+
+    /// Writes from byte `within` of a slot on.
+    pub fn write_bytes(&self, index: usize, within: usize, bytes: &[u8]) {
+        self.place.0.copy_in(self.offset(index) + within, bytes);
     }
 
     pub fn read(&self, index: usize) -> R {

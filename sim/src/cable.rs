@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tun_tap::{Iface, Mode};
+use tun_rs::{DeviceBuilder, Layer, SyncDevice};
 
 /// More frames than this for a peer that does not read are lost, as in a switch.
 const QUEUE_FRAMES: usize = 4096;
@@ -17,13 +17,15 @@ const RETRY: Duration = Duration::from_millis(1);
 
 enum End {
     Socket { socket: UnixDatagram, own: PathBuf, peer: PathBuf },
-    Tap(Iface),
+    Tap(SyncDevice),
 }
 
 pub struct OuterCable {
     end: End,
     /// A peer's socket holds only a few frames.
     waiting: VecDeque<Vec<u8>>,
+    /// When this can be read, a wait for a frame ends too.
+    pub bell: Option<OwnedFd>,
 }
 
 impl OuterCable {
@@ -33,13 +35,15 @@ impl OuterCable {
         Ok(OuterCable {
             end: End::Socket { socket, own: own.into(), peer: peer.into() },
             waiting: VecDeque::new(),
+            bell: None,
         })
     }
 
     pub fn tap(name: &str) -> io::Result<Self> {
         Ok(OuterCable {
-            end: End::Tap(Iface::without_packet_info(name, Mode::Tap)?),
+            end: End::Tap(DeviceBuilder::new().name(name).layer(Layer::L2).build_sync()?),
             waiting: VecDeque::new(),
+            bell: None,
         })
     }
 
@@ -65,18 +69,15 @@ impl OuterCable {
         {}
     }
 
-    #[allow(unsafe_code, reason = "the TAP crate lends only a raw descriptor")]
     fn is_readable(&self, patience: Duration) -> bool {
-        let raw = match &self.end {
-            End::Socket { socket, .. } => socket.as_raw_fd(),
-            End::Tap(tap) => tap.as_raw_fd(),
+        let own = match &self.end {
+            End::Socket { socket, .. } => socket.as_fd(),
+            End::Tap(tap) => tap.as_fd(),
         };
-        // SAFETY: `self` keeps it open.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(raw) };
-        poll(
-            &mut [PollFd::new(&descriptor, PollFlags::IN)],
-            Timespec::try_from(patience).ok().as_ref(),
-        ) == Ok(1)
+        let mut ends = [own, self.bell.as_ref().map_or(own, AsFd::as_fd)]
+            .map(|end| PollFd::from_borrowed_fd(end, PollFlags::IN));
+        poll(&mut ends, Timespec::try_from(patience).ok().as_ref()).is_ok()
+            && ends[0].revents().contains(PollFlags::IN)
     }
 
     /// The next frame, if one comes within `patience`, and how long that took.

@@ -149,6 +149,9 @@ pub enum Error {
     /// This message arrived changed.
     #[error("message {0} arrived changed")]
     Corrupted(u64),
+    /// So many packets did not arrive.
+    #[error("{0} packets did not arrive, and nothing sends a packet again")]
+    Lost(u64),
     /// The cards stopped working on a workload, without an error.
     #[error("the cards have stopped making progress")]
     Stalled,

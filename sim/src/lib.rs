@@ -14,6 +14,7 @@ mod cable;
 mod card;
 mod config;
 mod network;
+mod remote;
 mod simulation;
 mod switch;
 pub mod workload;
@@ -21,6 +22,7 @@ mod world;
 
 pub use config::{Cable, Config, Error, Faults};
 pub use network::Fate;
+pub use remote::{RemotePlatform, Server};
 pub use simulation::{SimulatedPlatform, Simulation};
 pub use switch::Switch;
 pub use tidewire_spec::Profile;

@@ -127,6 +127,38 @@ impl Simulation {
         self.0.borrow_mut().cards[card].memory.poisoned.push(range.start.addr()..range.end.addr());
     }
 
+    /// Makes memory reply with an error for each aligned copy of `bytes` in `card`'s DMA memory, which is
+    /// the way to reach the driver's rings. Returns how many there are.
+    pub fn poison_all(&self, card: usize, bytes: &[u8]) -> usize {
+        let memory = &mut self.0.borrow_mut().cards[card].memory;
+        let found = memory.pages.search(bytes);
+        memory
+            .poisoned
+            .extend(found.iter().map(|&address| memory.pages.host_range(address, bytes.len())));
+        found.len()
+    }
+
+    /// Flips `bits` in byte `at` from the start of each such copy. Returns how many there are.
+    pub fn flip(&self, card: usize, bytes: &[u8], at: usize, bits: u8) -> usize {
+        let pages = &self.0.borrow().cards[card].memory.pages;
+        let flip = |address: &u64| {
+            let mut byte = [0];
+            pages.read(address + at as u64, &mut byte);
+            pages.write(address + at as u64, &[byte[0] ^ bits], 1);
+        };
+        pages.search(bytes).iter().map(flip).count()
+    }
+
+    /// How many bursts `card` has asked of memory.
+    pub fn bursts(&self, card: usize) -> u64 {
+        self.0.borrow().cards[card].memory.bursts
+    }
+
+    /// Undoes every [`Simulation::poison`] of `card`.
+    pub fn heal(&self, card: usize) {
+        self.0.borrow_mut().cards[card].memory.poisoned.clear();
+    }
+
     /// Ends the pcap file, and says whether all of it was written.
     pub fn finish(&self) -> Result<(), Error> {
         let mut world = self.0.borrow_mut();

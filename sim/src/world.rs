@@ -1,5 +1,6 @@
 //! The cards and the cable between them, in simulated time.
 
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rand::rngs::SmallRng;
@@ -69,6 +70,13 @@ impl World {
             socket,
             switch,
         })
+    }
+
+    /// From now on, an idle card on an outer cable also wakes when `bell` can be read.
+    pub fn wake_for(&mut self, bell: Option<OwnedFd>) {
+        if let Some(cable) = &mut self.socket {
+            cable.bell = bell;
+        }
     }
 
     /// The time `after` from now.

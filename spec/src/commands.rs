@@ -13,8 +13,8 @@ pub const ARGUMENTS_AT: usize = 0x20;
 /// Where the [`Reply`] lies.
 pub const REPLY_AT: usize = 0x40;
 /// Where the count of all bytes ever logged lies.
-pub const LOG_HEAD_AT: usize = 0x50;
-/// Where [`Command::NextEvent`] puts its [`Event`].
+pub const LOG_HEAD_AT: usize = 0x58;
+/// Where [`Command::NextEvent`] puts its [`Event`], and [`Command::GetAddress`] its [`Address`].
 pub const EVENT_AT: usize = 0x60;
 /// Where the connection manager's private data lies, on its way in or out.
 pub const PRIVATE_AT: usize = 0x100;
@@ -73,6 +73,20 @@ codes! {
         NextEvent = 20,
         /// Waits for all DMA that has begun. No arguments.
         Fence = 21,
+        /// Takes the key of a region for rings as an [`Object`], and keeps the status page at its start.
+        SetStatusPage = 22,
+        /// Takes a [`NewPacketRing`], and returns a queue pair number, its place and its head.
+        CreatePacketRing = 23,
+        /// Takes a [`NewContext`], and returns a queue pair number.
+        CreateContext = 24,
+        /// Takes [`Lanes`].
+        SetLanes = 25,
+        /// Takes the reason as private data, ends every connection, and stops all DMA.
+        Freeze = 26,
+        /// Restarts the packet rings. Contexts must be opened again. No arguments.
+        Thaw = 27,
+        /// Returns the [`Address`], with what DHCP has given. No arguments.
+        GetAddress = 28,
     }
 
     /// What has happened.
@@ -95,6 +109,10 @@ codes! {
         Rejected = 7,
         /// The peer's connection manager does not answer.
         Unanswered = 8,
+        /// An ARP frame of `object` bytes has come, as private data, for the default context.
+        Arp = 9,
+        /// The card has frozen.
+        Frozen = 10,
     }
 
     /// Why a command failed.
@@ -115,18 +133,26 @@ codes! {
         InUse = 6,
         /// The request for a connection has been withdrawn, or has waited too long.
         Lapsed = 7,
+        /// The card is frozen.
+        Frozen = 8,
     }
 }
 
 records! {
     /// How a command ended.
-    Reply: 3 words {
+    Reply: 5 words {
         /// Why it failed.
         refusal: Refusal = 0..4,
+        /// A new packet ring's place on the status page.
+        place: u8 = 8..16,
+        /// The number of its head, among the completion rings.
+        head_ring: u16 = 16..32,
         /// What it created.
         object: u32 = 32..64,
         /// The PSN of a new connection's first request.
         first_psn: u32 = 64..88,
+        /// The MAC address of a new path's next hop.
+        mac: u64 = 96..144,
     }
 
     /// Something that has happened. Its kind says which fields count.
@@ -195,8 +221,52 @@ records! {
         datagram: bool = 192..193,
         /// The longest datagram that it sends.
         mtu: Mtu = 196..199,
+        /// The lane of its datagrams.
+        lane: u8 = 200..203,
         /// The Q_Key of the datagrams that it takes.
         qkey: u32 = 224..256,
+    }
+
+    /// What a packet ring is made of.
+    NewPacketRing: 5 words {
+        /// The ring: a `RingRow`.
+        ring: u64 = 0..64,
+        /// Its head: a `RingRow` of one slot.
+        head: u64 = 64..128,
+        /// Its protection domain.
+        domain: u16 = 128..140,
+        /// What the card stamps on its packets of our own opcodes.
+        job_key: u16 = 144..160,
+    }
+
+    /// What a receive context is made of. Eager packets find it by its queue pair number.
+    NewContext: 5 words {
+        /// The key of its memory.
+        key: u32 = 0..32,
+        /// Its protection domain.
+        domain: u16 = 32..44,
+        /// What eager packets must bring.
+        job_key: u16 = 48..64,
+        /// The receive ring that is its header ring.
+        header_ring: u16 = 64..76,
+        /// Its completion ring.
+        completions: u16 = 80..92,
+        /// The logarithm of its slots of eager memory.
+        log2_eager: u8 = 96..100,
+        /// It takes all frames that go nowhere else.
+        default: bool = 100..101,
+        /// It takes the UDP datagrams for this port, unless that is zero.
+        port: u16 = 112..128,
+        /// A context that a freeze or an error has stopped, and that this one replaces, or zero.
+        replaces: u32 = 128..152,
+    }
+
+    /// How lanes share the link.
+    Lanes: 3 words {
+        /// A byte for each, lane 0 lowest: from 1 to 64.
+        weights: u64 = 0..64,
+        /// A bit for each that the card's own pause frames stop. With none, they stop the link.
+        paused: u8 = 64..72,
     }
 
     /// A connection's peer, and the terms on which they talk. See the fields of the tables' rows.
@@ -235,8 +305,8 @@ records! {
         max_reads: u8 = 176..181,
         /// The logarithm of the most packets unacknowledged.
         log2_window: u8 = 184..188,
-        /// The priority in a VLAN tag.
-        priority: u8 = 188..191,
+        /// Its lane, which is also the priority in a VLAN tag.
+        lane: u8 = 188..191,
         /// The port to dial, or the number of the request to accept.
         service: u32 = 192..224,
     }

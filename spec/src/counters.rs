@@ -59,5 +59,9 @@ codes! {
         TxCongestion = 25,
         /// Atomics carried out for peers.
         Atomics = 26,
+        /// Frames dropped because their context was full.
+        RxContextFull = 27,
+        /// Eager packets dropped for another job's key.
+        RxWrongJob = 28,
     }
 }

@@ -1,7 +1,7 @@
 //! A fingerprint of what the driver and the card must agree on.
 
 use crate::record::{Code, Layout};
-use crate::{commands, counters, registers, rings, tables};
+use crate::{commands, counters, packets, registers, rings, tables};
 
 /// Changes with any register, field or named number that the driver uses. FNV-1a.
 pub const LAYOUT_HASH: u32 = {
@@ -9,6 +9,7 @@ pub const LAYOUT_HASH: u32 = {
     hash = layouts(hash, registers::LAYOUTS);
     hash = layouts(hash, rings::LAYOUTS);
     hash = layouts(hash, tables::LAYOUTS);
+    hash = layouts(hash, packets::LAYOUTS);
     hash = layouts(hash, commands::LAYOUTS);
     macro_rules! codes {
         ($($code:ty),*) => {$(
@@ -27,7 +28,7 @@ pub const LAYOUT_HASH: u32 = {
         commands::Refusal,
         commands::EventKind
     );
-    codes!(rings::Operation, rings::Status, rings::Queue, tables::Mtu);
+    codes!(rings::Operation, rings::Status, rings::Queue, tables::Mtu, packets::RingState);
     hash
 };
 

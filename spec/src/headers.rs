@@ -5,6 +5,8 @@ use crate::wire::Opcode;
 
 /// The EtherType of IPv4.
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
+/// The EtherType of ARP.
+pub const ETHERTYPE_ARP: u16 = 0x0806;
 /// The EtherType of a VLAN tag, which moves all after the addresses by [`TAG_BYTES`].
 pub const ETHERTYPE_VLAN: u16 = 0x8100;
 /// Where a VLAN tag goes.
@@ -17,6 +19,8 @@ pub const ETHERTYPE_CONTROL: u16 = 0x8808;
 pub const PAUSE_ADDRESS: u64 = 0x0180_c200_0001;
 /// The two ECN bits of a packet that has met congestion.
 pub const ECN_MARKED: u8 = 3;
+/// The version in a [`JobHeader`].
+pub const JOB_VERSION: u8 = 1;
 /// The queue pair of the connection manager.
 pub const MANAGEMENT_QPN: u32 = 1;
 /// The IP protocol number of UDP.
@@ -71,6 +75,8 @@ records! {
         fragment: u16 = 96..110,
         /// Routers must not fragment it.
         dont_fragment: bool = 110..111,
+        /// Zero.
+        reserved: bool = 111..112,
         /// Tells fragments of different packets apart.
         identification: u16 = 112..128,
         /// The packet's length, this header included.
@@ -133,6 +139,18 @@ records! {
         source_qpn: u32 = 0..24,
         /// Must equal the receiver's.
         qkey: u32 = 32..64,
+    }
+
+    /// What follows the BTH in our own opcodes.
+    JobHeader: 3 words {
+        /// Where the payload lies in its message.
+        offset: u32 = 0..32,
+        /// The sender's number for that message.
+        message: u32 = 32..64,
+        /// Keeps jobs apart. The sending card writes it.
+        job_key: u16 = 64..80,
+        /// [`JOB_VERSION`].
+        version: u8 = 88..96,
     }
 
     /// The ack extended transport header (9.3.5).

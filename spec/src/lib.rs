@@ -6,6 +6,7 @@ pub mod counters;
 pub mod handle;
 mod hash;
 pub mod headers;
+pub mod packets;
 pub mod profile;
 pub mod record;
 pub mod registers;

@@ -30,6 +30,10 @@ pub struct Profile {
     pub completion_rings: usize,
     /// Registered regions.
     pub regions: usize,
+    /// Lanes: 1 or 8.
+    pub lanes: usize,
+    /// It has header templates, receive contexts and a status page.
+    pub packets: bool,
     /// The firmware's RAM. It need not be a power of two.
     pub firmware_bytes: usize,
     /// Payload that waits for the wire.
@@ -52,6 +56,8 @@ impl Profile {
         connections: 4,
         completion_rings: 4,
         regions: 16,
+        lanes: 1,
+        packets: false,
         receive_buffer_bytes: 8 << 10,
         request_pool: 16,
         read_pool: 16,
@@ -69,7 +75,9 @@ impl Profile {
         connections: 64,
         completion_rings: 64,
         regions: 256,
-        firmware_bytes: 64 << 10,
+        lanes: 8,
+        packets: true,
+        firmware_bytes: 72 << 10,
         send_buffer_bytes: 8 << 10,
         receive_buffer_bytes: 16 << 10,
         in_flight: 2,
@@ -88,7 +96,9 @@ impl Profile {
         connections: 4096,
         completion_rings: 1024,
         regions: 4096,
-        firmware_bytes: 288 << 10,
+        lanes: 8,
+        packets: true,
+        firmware_bytes: 296 << 10,
         send_buffer_bytes: 32 << 10,
         receive_buffer_bytes: 128 << 10,
         in_flight: 128,
@@ -122,6 +132,16 @@ impl Profile {
     /// The width of a connection's, send ring's or receive ring's index.
     pub const fn connection_bits(&self) -> usize {
         self.connections.ilog2() as usize
+    }
+
+    /// The width of a lane's number.
+    pub const fn lane_bits(&self) -> usize {
+        self.lanes.ilog2() as usize
+    }
+
+    /// The bits that the link moves in a cycle.
+    pub const fn wire_bits(&self) -> usize {
+        self.link_mbps.div_ceil(self.clock_mhz)
     }
 
     /// The width of a region's index.

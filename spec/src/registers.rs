@@ -119,12 +119,20 @@ registers! {
         16 Port port: WO,
         /// A [`Notice`] of a connection that has had a congestion notification. Any write takes it.
         17 Congested congested: RW,
-        /// A [`Notice`] of a completion ring that has overrun. Any write takes it.
+        /// A [`Notice`] of a completion ring that has overrun, or is a halted ring's head. Any write takes it.
         18 Overrun overrun: RW,
         /// Any write raises [`Interrupts::event`].
         19 WakeHost wake_host: WO,
         /// The link's rate in Mb/s.
         20 LinkMbps link_mbps: RO,
+        /// While it is one, no connection but the firmware's moves payload. [`Events::fatal`] sets it.
+        21 Frozen frozen: RW,
+        /// The first word for `Publish`.
+        22 PublishLow publish_low: WO,
+        /// The second.
+        23 PublishHigh publish_high: WO,
+        /// Writes those two words to a [`Place`]. It reads one until memory has replied.
+        24 Publish publish: RW,
     }
 }
 
@@ -141,8 +149,10 @@ records! {
         beat_bytes: u8 = 12..16,
         /// The width of a bus address, as a plain number.
         address_bits: u8 = 16..23,
-        /// The firmware's RAM in KiB, as a plain number.
-        firmware_kib: u16 = 23..32,
+        /// It has lanes and the packet service.
+        packets: bool = 23..24,
+        /// The firmware's RAM in units of 4 KiB, as a plain number.
+        firmware_pages: u8 = 24..32,
     }
 
     /// The state of the card.
@@ -177,6 +187,18 @@ records! {
         vlan: u16 = 0..12,
         /// It sends pause frames when its receive buffer fills.
         sends_pause: bool = 12..13,
+        /// Several lanes are in use, so it keeps no more packets on their way to the wire than it must.
+        shares: bool = 13..14,
+        /// With any of these set, its pause frames stop only those lanes.
+        paused_lanes: u8 = 16..24,
+    }
+
+    /// Eight bytes of a region for rings.
+    Place: 1 words {
+        /// Their offset, in units of eight bytes.
+        pair: u8 = 0..5,
+        /// The region's row.
+        region: u16 = 16..28,
     }
 
     /// Names an object to which something has happened, once or more.
@@ -203,6 +225,8 @@ records! {
         uart_received: bool = 5..6,
         /// A notice has appeared.
         notice: bool = 6..7,
+        /// Memory has refused a completion, and the card has frozen.
+        fatal: bool = 7..8,
     }
 
     /// The pins that firmware works.

@@ -14,7 +14,7 @@ pub const MAX_RING_LOG2: u8 = 15;
 pub const MAX_MESSAGE_BYTES: u32 = 1 << 31;
 /// The longest frame that the card sends or accepts, without its FCS: MTU 4096 with every header.
 pub const MAX_FRAME_BYTES: usize = 4200;
-/// The pieces in a gather or scatter list.
+/// A gather or scatter list is read in chunks of so many pieces.
 pub const LIST_PIECES: usize = 8;
 /// The atomics that a connection remembers, and so the most that its peer may have outstanding.
 pub const PAST_ATOMICS: usize = 16;
@@ -67,6 +67,10 @@ codes! {
         BadResponse = 11,
         /// The connection has been closed. This is its last completion.
         Closed = 12,
+        /// The descriptor or a piece has another lap's generation: the doorbell was ahead of it.
+        Stale = 13,
+        /// The list does not go from a first piece to a last.
+        Unended = 14,
     }
 
     /// What a completion reports on.
@@ -89,25 +93,30 @@ records! {
         operation: Operation = 0..4,
         /// Write a completion even on success.
         signalled: bool = 8..9,
-        /// Ask for the receiver to be woken even if it waits only for solicited messages.
+        /// Ask for the receiver to be woken even if it waits only for solicited messages. On a
+        /// packet ring: interrupt the host when its completion is written.
         solicited: bool = 9..10,
         /// Start only once the data of every earlier READ and atomic is in memory.
         fence: bool = 10..11,
         /// The buffer lies in a region for rings, so the data needs no region of its own.
         inline: bool = 11..12,
-        /// The address and key name [`LIST_PIECES`] of [`Piece`], 64-byte aligned, in a region for rings.
+        /// The address and key name a list of [`Piece`]s, 64-byte aligned, in a region for rings.
         listed: bool = 12..13,
         /// A SEND or WRITE also carries `immediate`.
         has_immediate: bool = 13..14,
-        /// On a raw connection: the frame is RoCE, a multiple of four bytes after its IP header, and needs its ICRC.
+        /// On a raw connection: the frame is RoCE, and needs its padding, job key and ICRC.
         seal: bool = 14..15,
+        /// The low bits of the ring's lap: the index over the number of slots.
+        generation: u8 = 16..18,
+        /// The list's chunks of [`LIST_PIECES`], less one.
+        more_chunks: u8 = 20..23,
         /// The buffer's length in bytes.
         length: u32 = 32..64,
         /// The buffer's address in its region.
         local_address: u64 = 64..128,
         /// The key of the buffer's region.
         lkey: u32 = 128..160,
-        /// The key of the peer's region, or a datagram's Q_Key.
+        /// The key of the peer's region, a datagram's Q_Key, or a packet's `Recipe`.
         rkey: u32 = 160..192,
         /// The address in the peer's region.
         remote_address: u64 = 192..256,
@@ -124,7 +133,13 @@ records! {
         /// Its length in bytes.
         length: u32 = 0..32,
         /// The key of its region.
-        lkey: u32 = 32..64,
+        lkey: u32 = 32..56,
+        /// It starts the list.
+        first: bool = 56..57,
+        /// It ends the list.
+        last: bool = 57..58,
+        /// That of its descriptor.
+        generation: u8 = 58..60,
         /// Its address in that region.
         address: u64 = 64..128,
     }
@@ -165,11 +180,13 @@ records! {
         index: u16 = 16..32,
         /// The connection's index.
         connection: u16 = 32..48,
+        /// In a context: the length of the frame's headers.
+        header_bytes: u8 = 48..55,
         /// The length of a received message.
         length: u32 = 64..96,
-        /// The sender's immediate word.
+        /// The sender's immediate word. In a context: the address of the payload in eager memory.
         immediate: u32 = 96..128,
-        /// The queue pair that sent a datagram.
+        /// The queue pair that sent a datagram. In a context: how many frames it has dropped so far.
         source_qpn: u32 = 128..152,
         /// Set on the ring's first lap, clear on the second, and so on. It is written last.
         phase: bool = 255..256,
@@ -180,7 +197,10 @@ records! {
         /// The index after the last descriptor posted, or after the last completion read.
         index: u16 = 0..16,
         /// The ring.
-        ring: u16 = 16..30,
+        ring: u16 = 16..29,
+        /// On a send ring: its epoch, or the doorbell is ignored. On a context's receive ring: the
+        /// index is after the last free slot of eager memory, not of the header ring.
+        alternate: bool = 29..30,
         /// With `arm`: a new completion counts only if it is solicited or a failure.
         solicited_only: bool = 30..31,
         /// On a completion ring: interrupt once, as soon as it holds a completion after `index`.

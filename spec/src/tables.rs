@@ -8,6 +8,7 @@
 //! *close token* down the pipelines, waits for it, and then waits for a DMA fence. Its other rows may
 //! be rewritten only after that. To destroy a region it clears `valid` and waits for a fence.
 
+use crate::record::Record;
 use crate::{codes, records};
 
 /// The width of a protection domain's number.
@@ -52,6 +53,10 @@ codes! {
         Atomic = 11,
         /// [`RateRow`], by connection.
         Rate = 12,
+        /// [`SteeringRow`], for each steered port, and one more for all other frames.
+        Steering = 13,
+        /// [`LaneRow`], by lane.
+        Lane = 14,
     }
 
     /// The most payload that one packet carries.
@@ -82,6 +87,19 @@ impl RateRow {
             _ => (quotient, exponent),
         };
         RateRow { mantissa: mantissa.min(255) as u8, exponent: exponent as u8 }
+    }
+}
+
+impl RingRow {
+    /// As a field of a command.
+    pub fn to_number(self) -> u64 {
+        let [low, high] = self.to_words().map(u64::from);
+        high << 32 | low
+    }
+
+    /// From such a field.
+    pub fn from_number(number: u64) -> Self {
+        RingRow::from_words(&[number as u32, (number >> 32) as u32])
     }
 }
 
@@ -139,12 +157,18 @@ records! {
     RingRow: 2 words {
         /// The ring exists.
         valid: bool = 0..1,
+        /// It is a packet ring's *head*: one slot, which each completion overwrites until one is a failure.
+        overwrites: bool = 1..2,
         /// The logarithm of its number of slots: 3 to 15.
         log2_slots: u8 = 4..8,
         /// Its first slot's offset in the region, in units of 64 bytes: a multiple of the ring's size.
         offset: u32 = 12..32,
         /// The region's row.
         region: u16 = 32..44,
+        /// A send ring's lane.
+        lane: u8 = 44..47,
+        /// What a send ring's doorbells must bring. It changes when the ring restarts.
+        epoch: bool = 47..48,
     }
 
     /// How a connection turns descriptors into packets.
@@ -157,7 +181,7 @@ records! {
         datagram: bool = 2..3,
         /// The path's MTU.
         mtu: Mtu = 4..7,
-        /// The PSN of its first request.
+        /// The PSN of its first request, or if it is raw, its job key.
         first_psn: u32 = 8..32,
         /// The most READs that it has outstanding, at least 1.
         max_reads: u8 = 32..37,
@@ -194,10 +218,10 @@ records! {
     }
 
     /// How a connection treats its peer's requests.
-    ResponderRow: 3 words {
+    ResponderRow: 4 words {
         /// It accepts packets.
         open: bool = 0..1,
-        /// It takes whole frames that are not RoCE for this card. Only connection 0 gets any.
+        /// It takes the frames that are steered to it, whole, in receive buffers.
         raw: bool = 1..2,
         /// The peer may WRITE.
         remote_write: bool = 2..3,
@@ -210,6 +234,7 @@ records! {
         /// The PSN of the peer's first request.
         first_psn: u32 = 8..32,
         /// The peer's IPv4 address, or for datagrams the Q_Key. Packets with any other are dropped.
+        /// In a context: the key of its memory.
         peer_ip: u32 = 32..64,
         /// The bits of its queue pair number above the connection's index, shifted down.
         generation: u16 = 64..76,
@@ -219,12 +244,20 @@ records! {
         rnr_timer: u8 = 88..93,
         /// It takes datagrams, and nothing else.
         datagram: bool = 93..94,
+        /// It is a context. Its receive ring is its header ring, and eager memory starts at address 0.
+        context: bool = 94..95,
+        /// What eager packets for the context must bring.
+        job_key: u16 = 96..112,
+        /// The logarithm of the slots of eager memory. A frame that starts in the last runs on past it.
+        log2_eager: u8 = 112..116,
     }
 
     /// How a connection answers READs.
     ReplyRow: 1 words {
         /// The path's MTU.
         mtu: Mtu = 4..7,
+        /// Its lane.
+        lane: u8 = 8..11,
     }
 
     /// Where a connection's completions go.
@@ -251,6 +284,20 @@ records! {
         ttl: u8 = 128..136,
         /// The priority in a VLAN tag.
         priority: u8 = 136..139,
+    }
+
+    /// Where frames that are not RoCE for this card go. ARP always goes to the firmware.
+    SteeringRow: 1 words {
+        /// The context's row, or zero for the firmware.
+        context: u16 = 0..12,
+        /// The UDP destination port.
+        port: u16 = 16..32,
+    }
+
+    /// A lane's share of the link.
+    LaneRow: 1 words {
+        /// Its weight, less one.
+        more_weight: u8 = 0..6,
     }
 
     /// How fast a connection may send. Its rate is in word 1, so that a change keeps its state.

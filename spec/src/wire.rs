@@ -58,6 +58,8 @@ codes! {
         DatagramImmediate = 0x65,
         /// A congestion notification (CNP): 16 reserved bytes.
         Congestion = 0x81,
+        /// Our own: a fragment for a receive context, with a `JobHeader`.
+        Eager = 0xc0,
     }
 
     /// The top three bits of an AETH's syndrome.

@@ -16,17 +16,13 @@ impl<T: Tables> Objects<'_, T> {
     pub fn create_connection(&mut self, new: &NewConnection) -> Result<(u32, u32), Refusal> {
         let NewConnection { domain, receive_ring, send_completions, receive_completions, .. } =
             *new;
-        let ring = |row: u64| self.checked(RingRow::from_words(&[row as u32, (row >> 32) as u32]));
+        let ring = |row: u64| self.checked(RingRow::from_number(row));
         let (send_ring, atomic_ring) = (ring(new.send_ring)?, ring(new.atomic_ring)?);
         let reports = [send_completions, receive_completions]
             .iter()
             .all(|&ring| is_hosts(&self.completion_rings, ring.into()));
         require(domain != 0 && reports && is_hosts(&self.receive_rings, receive_ring.into()))?;
-        let row = self.connections.take().ok_or(Refusal::Exhausted)?;
-        let (ring_place, ring_region) = (send_ring.to_words()[0], send_ring.region);
-        self.parts[row] =
-            Parts { ring_place, ring_region, receive_ring, domain, phase: phase::NEW };
-        (self.peers[row].ip, self.limits[row]) = (0, 0);
+        let row = self.take_connection(send_ring, receive_ring, domain)?;
         self.clear_connection(
             row,
             [send_ring, atomic_ring],
@@ -37,11 +33,26 @@ impl<T: Tables> Objects<'_, T> {
         if new.datagram {
             self.open(
                 row,
-                &Connect { qpn, mtu: new.mtu, log2_window: 9, ..Default::default() },
+                &Connect { qpn, mtu: new.mtu, lane: new.lane, ..Default::default() },
                 Some(new.qkey),
             );
         }
         Ok((qpn, self.random))
+    }
+
+    /// Takes a row for a connection, a packet ring or a context.
+    pub(super) fn take_connection(
+        &mut self,
+        send_ring: RingRow,
+        receive_ring: u16,
+        domain: u16,
+    ) -> Result<usize, Refusal> {
+        let row = self.connections.take().ok_or(Refusal::Exhausted)?;
+        let (ring_place, ring_region) = (send_ring.to_words()[0], send_ring.region);
+        self.parts[row] =
+            Parts { ring_place, ring_region, receive_ring, domain, phase: phase::NEW };
+        (self.peers[row].ip, self.limits[row]) = (0, 0);
+        Ok(row)
     }
 
     /// Whether a connection could be opened on these terms.
@@ -74,7 +85,7 @@ impl<T: Tables> Objects<'_, T> {
     }
 
     fn write_path(&mut self, row: usize, terms: &Connect, mac: [u8; 6]) {
-        let Connect { peer_qpn, peer_ip, tos, ttl, priority, .. } = *terms;
+        let Connect { peer_qpn, peer_ip, tos, ttl, lane: priority, .. } = *terms;
         let source_port = FIRST_SOURCE_PORT | (row as u32 ^ self.secret) as u16;
         self.write(
             Table::Path,
@@ -104,7 +115,7 @@ impl<T: Tables> Objects<'_, T> {
             rnr_retries,
             ..
         } = *terms;
-        let Connect { remote_write, remote_read, remote_atomic, rnr_timer, .. } = *terms;
+        let Connect { remote_write, remote_read, remote_atomic, rnr_timer, lane, .. } = *terms;
         let Parts { ring_place, ring_region, receive_ring, domain, .. } = self.parts[row];
         self.parts[row].phase = phase::OPEN;
         let (generation, ring) =
@@ -112,7 +123,13 @@ impl<T: Tables> Objects<'_, T> {
         let (ring_log2_slots, ring_offset) = (ring.log2_slots, ring.offset);
         let (open, raw, datagram) = (true, false, qkey.is_some());
         self.write(Table::Domain, row, DomainRow { open, domain });
-        self.write(Table::Reply, row, ReplyRow { mtu });
+        self.write(Table::Reply, row, ReplyRow { mtu, lane });
+        self.tables.write_word(
+            Table::SendRing,
+            row,
+            1,
+            RingRow { region: ring_region, lane, ..ring }.to_words()[1],
+        );
         let completer = CompleterRow {
             open,
             mtu,
@@ -155,6 +172,7 @@ impl<T: Tables> Objects<'_, T> {
             receive_ring,
             rnr_timer,
             datagram,
+            ..Default::default()
         };
         self.write(Table::Responder, row, responder);
     }
@@ -176,19 +194,27 @@ impl<T: Tables> Objects<'_, T> {
     /// Ends a connection, which the host learns from its last completion. Once this returns, it does no DMA.
     pub fn close(&mut self, qpn: u32) -> Result<usize, Refusal> {
         let row = self.connection_row(qpn)?;
-        if self.parts[row].phase != phase::CLOSED {
-            (self.parts[row].phase, self.peers[row].ip) = (phase::CLOSED, 0);
+        self.peers[row].ip = 0;
+        self.halt(row);
+        Ok(row)
+    }
+
+    /// The same, but its peer is remembered, so that it can be told later.
+    pub(super) fn halt(&mut self, row: usize) {
+        if core::mem::replace(&mut self.parts[row].phase, phase::CLOSED) != phase::CLOSED {
             self.clear(Table::Responder, row);
             self.clear(Table::Domain, row);
             self.tables.close(row);
             self.tables.fence();
         }
-        Ok(row)
     }
 
     /// Closes a connection, and frees its row.
     pub fn destroy_connection(&mut self, qpn: u32) -> Result<(), Refusal> {
-        self.close(qpn).map(|row| self.connections.give(row))
+        let row = self.close(qpn)?;
+        self.release_packets(row);
+        self.connections.give(row);
+        Ok(())
     }
 
     /// The host's limit on a connection's rate, if there is one.

@@ -3,6 +3,7 @@
 //! The first rows are the firmware's own, and no command reaches them.
 
 mod connections;
+mod packets;
 
 use tidewire_spec::commands::Refusal;
 use tidewire_spec::record::Record;
@@ -34,6 +35,9 @@ pub trait Tables {
     fn close(&mut self, connection: usize);
     /// Waits for all DMA that has begun.
     fn fence(&mut self);
+
+    /// Writes two words at `offset` in the status page, if there is one.
+    fn publish(&mut self, offset: usize, words: [u32; 2]);
 }
 
 /// What a connection's creator said that connecting it needs again. Any value will do to start with.
@@ -93,7 +97,9 @@ pub struct Memory<'a> {
 
 /// Every object on the card.
 pub struct Objects<'a, T> {
-    tables: T,
+    /// The gateware.
+    pub tables: T,
+    packets: packets::Packets,
     sizes: Sizes,
     secret: u32,
     random: u32,
@@ -140,6 +146,7 @@ impl<'a, T: Tables> Objects<'a, T> {
         regions.take();
         let mut objects = Objects {
             tables,
+            packets: Default::default(),
             sizes,
             secret,
             random: secret,
@@ -156,7 +163,7 @@ impl<'a, T: Tables> Objects<'a, T> {
         let ram = RegionRow {
             valid: true,
             on_card: true,
-            length: u64::from(sizes.firmware_kib) << 10,
+            length: u64::from(sizes.firmware_pages) << 12,
             ..Default::default()
         };
         objects.write(Table::Region, 0, RegionRow { rings: true, ..ram });
@@ -165,11 +172,11 @@ impl<'a, T: Tables> Objects<'a, T> {
         objects.write(Table::ReceiveRing, 0, rings[1]);
         objects.write(Table::CompletionRing, 0, rings[2]);
         objects.write(Table::Domain, 0, DomainRow { open: true, domain: 0 });
-        objects.write(Table::Completer, 0, CompleterRow { open: true, ..Default::default() });
+        objects.reset_packets();
         objects.write(
             Table::Requester,
             0,
-            RequesterRow { open: true, raw: true, log2_window: 5, ..Default::default() },
+            RequesterRow { open: true, raw: true, ..Default::default() },
         );
         objects.write(
             Table::Responder,
@@ -256,10 +263,15 @@ impl<'a, T: Tables> Objects<'a, T> {
         Ok(key)
     }
 
+    /// The row of one of the host's regions.
+    pub fn region_row(&self, key: u32) -> Result<usize, Refusal> {
+        let row = Key::from_words(&[key]).region.into();
+        require(row >= OWN_REGIONS && self.key(row) == Some(key)).map(|()| row)
+    }
+
     /// Returns once no DMA touches the region.
     pub fn destroy_region(&mut self, key: u32) -> Result<(), Refusal> {
-        let row = Key::from_words(&[key]).region.into();
-        require(row >= OWN_REGIONS && self.key(row) == Some(key))?;
+        let row = self.region_row(key)?;
         self.clear(Table::Region, row);
         self.tables.fence();
         self.regions.give(row);
@@ -273,7 +285,7 @@ impl<'a, T: Tables> Objects<'a, T> {
                 && region >= OWN_REGIONS
                 && self.regions.uses(region).is_some(),
         )?;
-        Ok(RingRow { valid: true, ..ring })
+        Ok(RingRow { valid: true, overwrites: false, epoch: false, ..ring })
     }
 
     fn rings(&mut self, table: Table) -> &mut Slots<'a> {
@@ -313,6 +325,7 @@ impl<'a, T: Tables> Objects<'a, T> {
         }
         (0..self.paths.high_water())
             .for_each(|slot| _ = self.destroy_path((slot + self.parts.len()) as u32));
+        self.reset_packets();
         for row in 0..self.regions.high_water() {
             _ = self.destroy_region(self.key(row).unwrap_or(0));
         }

@@ -9,6 +9,7 @@ impl Tables for Vec<usize> {
         self.push(connection);
     }
     fn fence(&mut self) {}
+    fn publish(&mut self, _: usize, _: [u32; 2]) {}
 }
 
 pub fn objects() -> Objects<'static, Vec<usize>> {
@@ -50,8 +51,9 @@ fn no_command_reaches_the_firmwares_own_objects() {
         assert!(objects.destroy_region(name).is_err() && objects.destroy_connection(name).is_err());
         assert!(objects.destroy_ring(Table::CompletionRing, name).is_err());
     }
-    objects.reset();
     assert_eq!(objects.tables, []);
+    objects.reset();
+    assert_eq!(objects.tables, [0, 1, 2, 3, 4, 5, 6, 7, 0], "only the lanes, and DHCP's port");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use tidewire_spec::rings::signals::Doorbell;
 use tidewire_spec::tables::Table;
 
 use super::notices::notices;
+use super::publisher::Publisher;
 use super::{pending, route, sizes, uart};
 use crate::context::{Addresses, Context, TIME_BITS, TableWrite};
 use crate::dma::WordAccess;
@@ -24,7 +25,10 @@ pub struct Signals {
     pub command: (Sig, Sig),
     /// Pulses, with their rows, for congestion and for overruns.
     pub notices: [(Sig, Sig); 2],
-    pub closed: Sig,
+    pub closing: Sig,
+    /// Pulses for an error that freezes the card.
+    pub fatal: Sig,
+    pub publisher: Publisher,
     pub fencing: Sig,
 }
 
@@ -91,6 +95,15 @@ pub fn firmware_bus(
             ip: setting("ip", R::Ip, 32),
             port: decode(setting("port", R::Port, 32)),
         });
+        let frozen = reg("frozen", 1);
+        frozen.load(written(R::Frozen), data.bit(0));
+        frozen.load(signals.fatal, high());
+        cx.frozen.drive(frozen.q);
+        let words = cat([
+            setting("publish_low", R::PublishLow, 32),
+            setting("publish_high", R::PublishHigh, 32),
+        ]);
+        signals.publisher.write.drive((written(R::Publish), (decode(data), words)));
         let pins = reg_reset("pins", Pins { phy_reset: high(), ..blank() });
         pins.load(written(R::Pins), decode(data));
         output("phy_reset", pins.q.phy_reset);
@@ -111,6 +124,7 @@ pub fn firmware_bus(
             completion: signals.completed,
             command: signals.command.0,
             alarm: rings,
+            fatal: signals.fatal,
             link: signals.link_up.ne(signals.link_up.delayed("was_up")),
             uart_sent: bytes.ready.q & flag("was_sending", !bytes.ready.q, high()),
             uart_received: received,
@@ -127,7 +141,9 @@ pub fn firmware_bus(
             (is(R::Events), encode(events)),
             (is(R::Pins), encode(Pins { link_up: signals.link_up, ..pins.q })),
             (is(R::Command), signals.command.1.zext(32)),
-            (is(R::Close), flag("closing", closes.fire(), signals.closed).zext(32)),
+            (is(R::Close), signals.closing.zext(32)),
+            (is(R::Frozen), frozen.q.zext(32)),
+            (is(R::Publish), signals.publisher.busy.zext(32)),
             (is(R::Congested), encode(congested)),
             (is(R::Overrun), encode(overrun)),
             (is(R::Fence), signals.fencing.zext(32)),

@@ -5,9 +5,11 @@ mod cpu;
 mod firmware_bus;
 mod host_bus;
 mod notices;
+mod publisher;
 mod time;
 mod uart;
 
+pub use publisher::publisher;
 use tidewire_spec::Profile;
 use tidewire_spec::registers::RESET_VECTOR;
 use tidewire_spec::registers::signals::{Health, Sizes};
@@ -29,22 +31,27 @@ pub struct TransportPorts {
     pub congested: (Sig, Sig),
     /// Sends the close token for a connection. Only one may be on its way.
     pub close: Inlet<Sig>,
-    /// Pulses when the token has come through.
-    pub closed: Sig,
+    /// High from the next cycle until the token has come through.
+    pub closing: Sig,
     /// For acks and for rates: whether a timer runs, and the earliest time at which one may expire.
     pub timers: [(Sig, Sig); 2],
 }
 
 /// Builds the control block, with `firmware` in its RAM, or else for a simulator. It comes last, as it
 /// serves `cx`.
-pub fn control(cx: &Context, transport: TransportPorts, dma: DmaPorts, firmware: Option<&[u8]>) {
+pub fn control(
+    cx: &Context,
+    (transport, publisher): (TransportPorts, publisher::Publisher),
+    dma: DmaPorts,
+    firmware: Option<&[u8]>,
+) {
     module("control", || {
         let (word, read_data, attention) =
             (wire("word", 32), wire("read_data", 32), wire("attention", 1));
         let cpu = cpu::cpu(cx.profile.firmware_bytes, read_data.q, attention.q);
         cx.busy(!cpu.asleep & !cpu.crashed);
         let link_up = input("link_up", 1).delayed("link_up").delayed("link_up");
-        let Completed { written, notified, overrun } = transport.completed;
+        let Completed { written, notified, overrun, refused } = transport.completed;
         let hosts = |(pulse, ring): (Sig, Sig)| pulse & ring.any();
 
         let from_firmware = wire_like("from_firmware", [low(); 2]);
@@ -56,7 +63,9 @@ pub fn control(cx: &Context, transport: TransportPorts, dma: DmaPorts, firmware:
             completed: notified.0 & !hosts(notified),
             notices: [transport.congested, overrun],
             command: host.command,
-            closed: transport.closed,
+            closing: transport.closing,
+            fatal: refused,
+            publisher,
             fencing: dma.fencing,
         };
         let bus = firmware_bus::firmware_bus(cx, cpu.accesses, word.q, signals);
@@ -111,7 +120,8 @@ fn sizes(profile: &Profile) -> Sig {
         regions: lit(4, profile.region_bits()),
         beat_bytes: lit(4, log2(profile.beat_bytes())),
         address_bits: lit(7, profile.address_bits),
-        firmware_kib: lit(9, profile.firmware_bytes >> 10),
+        packets: lit(1, profile.packets),
+        firmware_pages: lit(8, profile.firmware_bytes >> 12),
     })
 }
 

@@ -11,8 +11,6 @@ use crate::rtl::*;
 
 /// The width of the length of one access: at most a frame.
 pub const LENGTH_BITS: usize = 13;
-/// The most descriptors in one fetch. No ring has fewer slots.
-pub const MAX_BATCH: usize = 8;
 
 codes! {
     /// On whose behalf memory is reached, and so which right it takes.
@@ -62,14 +60,20 @@ bundle! {
         continued: Sig,
     }
 
+    /// Whether an address and key name a list of pieces, and what its descriptor says of that.
+    pub struct List {
+        used: Sig,
+        more_chunks: Sig,
+        generation: Sig,
+    }
+
     /// Moves all or part of a packet's payload between memory and the card's buffer.
     pub struct Transfer {
         /// An earlier stage's verdict. A failure stands, and if it is a write's, halts the connection.
         status: Sig,
         /// Its length is that of `payload`. A write's may be zero: then it only checks and discards.
         access: Access,
-        /// Its address and key name a list of pieces.
-        listed: Sig,
+        list: List,
         /// What it puts in the send buffer or takes from the receive buffer, whatever becomes of it.
         payload: Span,
         /// It is the packet's last part. Only that gets a result: the first failure of them all.
@@ -83,20 +87,11 @@ bundle! {
         log2_slots: Sig,
     }
 
-    /// Reads `count` descriptors from `index` on, which must not pass a multiple of [`MAX_BATCH`].
-    ///
-    /// A count of zero reads nothing, and yields one successful item with an undefined descriptor.
+    /// Reads a descriptor. If it is not `wanted`, that succeeds, and the descriptor is undefined.
     pub struct Fetch {
         ring: Ring,
         index: Sig,
-        count: Sig,
-    }
-
-    /// One descriptor of a fetch. After a failure its contents are undefined.
-    pub struct Fetched {
-        status: Sig,
-        index: Sig,
-        descriptor: Descriptor<Sig>,
+        wanted: Sig,
     }
 
     /// One word of the card's own RAM.
@@ -123,6 +118,14 @@ impl Access {
             length: zero(LENGTH_BITS),
             at_end: low(),
         }
+    }
+}
+
+impl List {
+    /// That of a descriptor.
+    pub fn of(descriptor: Descriptor<Sig>) -> Self {
+        let Descriptor { listed, more_chunks, generation, .. } = descriptor;
+        List { used: listed, more_chunks, generation }
     }
 }
 

@@ -86,7 +86,9 @@ pub fn check<T: Bundle>(cx: &Context, requests: Stream<(Request, T)>) -> (Sig, (
         let (access, region) = (request.access, regions.row.settings);
         let (bus_bits, length_bits) = (profile.address_bits, profile.address_bits.min(48));
         let compared = Compared {
-            open: domains.row.in_use & domains.row.settings.open,
+            open: domains.row.in_use
+                & domains.row.settings.open
+                & !(cx.frozen.q & access.connection.any()),
             permitted: permitted(access, regions.row, domains.row.settings),
             distance: access.address.zext(65) - region.start.zext(65),
             region_length: region.length.low(length_bits),

@@ -3,12 +3,12 @@
 //! Each call takes a stream of requests with tags, keeps many in flight, and returns the tags in order.
 
 use tidewire_spec::record::Record;
-use tidewire_spec::rings::Descriptor;
+use tidewire_spec::rings::{self, signals::Descriptor};
 
 use super::check::Request;
 use super::engine::{PayloadClient, ReadClient, RecordClient};
 use super::reader::ReadBeat;
-use super::{Access, Dma, Fetch, Fetched, MAX_BATCH, Purpose, Transfer};
+use super::{Access, Dma, Fetch, Purpose, Transfer};
 use crate::rtl::*;
 use crate::stream::{Beat, Inlet, Realign, Stream, last_byte, read_out, realign};
 
@@ -31,7 +31,8 @@ pub(super) fn first_failure<T: Bundle>(results: Stream<(Sig, T)>, last: Sig) -> 
 }
 
 impl Dma<'_> {
-    /// Keeps the tags of up to `depth` items in order. Only those that are `needed` go to the engine.
+    /// Keeps the tags of up to `depth` items in order; with none, each item waits where it is. Only
+    /// those that are `needed` go to the engine.
     fn track<R: Bundle, T: Bundle>(
         &self,
         items: Stream<(R, T)>,
@@ -39,10 +40,11 @@ impl Dma<'_> {
         depth: usize,
     ) -> Tracked<R, T> {
         let (profile, returned) = (&self.cx.profile, wire("returned", 1));
-        let [requests, tags] = items.limit(depth, returned.q).fork();
+        let [requests, tags] =
+            if depth == 0 { items } else { items.limit(depth, returned.q) }.fork();
         let tags = tags.map(|(_, tag)| (needed, tag)).queue("tags", profile, depth);
         let (finished, statuses) = Stream::later("status", zero(4));
-        let results = tags.join_if(tags.data.0, statuses.queue("statuses", profile, depth));
+        let results = tags.join_if(tags.data.0, statuses.queue("statuses", profile, depth.max(1)));
         returned.drive(results.fire());
         self.cx.busy(tags.valid);
         Tracked {
@@ -64,12 +66,13 @@ impl Dma<'_> {
 
     /// Reads into a buffer of `depth` beats, once it has room for the `beats` that a request fills.
     /// `align` turns the data into writes, of which the last to each beat has its top byte or `last`.
+    /// Returns the beats, and how many wait.
     fn buffered(
         &mut self,
         (requests, finished): (Stream<(Sig, Access)>, Inlet<Sig>),
         (beats, depth): (Sig, usize),
         align: impl FnOnce((Sig, Sig), Stream<Sig>) -> Stream<Beat>,
-    ) -> Stream<Sig> {
+    ) -> (Stream<Sig>, Sig) {
         let (bits, width) = (log2(depth) + 1, self.cx.profile.width);
         let (promised, tail, head) = (reg("promised", bits), reg("tail", bits), reg("head", bits));
         let after = promised.q + beats.resize(bits);
@@ -92,20 +95,19 @@ impl Dma<'_> {
         tail.load(writing & (keep.msb() | last), tail.q + 1);
         let (out, pop) = read_out(slots, head.q.ne(tail.q), head.q.low(bits - 1));
         head.load(pop, head.q + 1);
-        out
+        (out, tail.q - head.q)
     }
 
-    /// Reads whole beats into a buffer of `buffer_bytes`. Returns each tag when its data is there.
+    /// Reads whole beats into a buffer, with `depth` tags as in `track`. Returns each when its data is there.
     pub(super) fn read<T: Bundle>(
         &mut self,
         name: &str,
         accesses: Stream<(Access, T)>,
-        buffer_bytes: usize,
+        (depth, buffer_bytes): (usize, usize),
     ) -> (Stream<(Sig, T)>, Stream<Sig>) {
         let (profile, length) = (self.cx.profile, accesses.data.0.length);
         module(name, || {
-            let Tracked { requests, finished, results } =
-                self.track(accesses, length.any(), profile.in_flight);
+            let Tracked { requests, finished, results } = self.track(accesses, length.any(), depth);
             let size =
                 (length.above(log2(profile.beat_bytes())), buffer_bytes / profile.beat_bytes());
             let whole =
@@ -116,51 +118,45 @@ impl Dma<'_> {
                     (requests.map(|access| (zero(4), access)), finished),
                     size,
                     |_, data| data.map(whole),
-                ),
+                )
+                .0,
             )
         })
+    }
+
+    /// Reads whole beats for a client that has room for them all.
+    pub fn beats(&mut self, accesses: Stream<Access>) -> Stream<ReadBeat> {
+        self.reader(accesses.map(|access| (zero(4), access))).1
     }
 
     /// Reads aligned records of `bytes`, which are taken at once. Returns each status and record.
     pub fn peek(&mut self, accesses: Stream<Access>, bytes: usize) -> Stream<(Sig, Sig)> {
         let profile = self.cx.profile;
-        self.reader(accesses.map(|access| (zero(4), access)))
-            .1
-            .record(&profile, bytes)
-            .half("record")
+        self.beats(accesses).record(&profile, bytes).half("record")
     }
 
-    /// Reads descriptors, up to `ahead` before they are taken. Returns each with its fetch's tag.
+    /// Reads descriptors, up to `ahead` before they are taken. Returns each with its status and tag.
     pub fn fetch<T: Bundle>(
         &mut self,
-        name: &str,
         fetches: Stream<(Fetch, T)>,
         ahead: usize,
-    ) -> Stream<(Fetched, T)> {
-        let profile = self.cx.profile;
-        let accesses = fetches.map(|(Fetch { ring, index, count }, tag)| {
-            (ring.access(&profile, Descriptor::BYTES, index, count), ((index, count), tag))
+    ) -> Stream<((Sig, Descriptor<Sig>), T)> {
+        let (profile, bytes) = (self.cx.profile, rings::Descriptor::BYTES);
+        let accesses = fetches.map(|(Fetch { ring, index, wanted }, tag)| {
+            (ring.access(&profile, bytes, index, wanted), (wanted, tag))
         });
-        let (batches, beats) = self.read(name, accesses, ahead * Descriptor::BYTES);
-        module("unbatch", || {
-            let (status, ((first, count), tag)) = batches.data;
-            let position = reg("position", log2(MAX_BATCH));
-            let last = (position.q.zext(count.width()) + 1).ge(count);
-            let images = beats.gather_words(Descriptor::BYTES / profile.beat_bytes());
-            let out = batches.repeat_until(last).join_if(count.any(), images);
-            position.load(out.fire(), (position.q + 1).when(!last));
-            let index =
-                cat([first.low(position.q.width()) + position.q, first.above(position.q.width())]);
-            out.with((Fetched { status, index, descriptor: decode(images.data) }, tag))
-        })
+        let (read, beats) = self.read("descriptors", accesses, (profile.in_flight, ahead * bytes));
+        let (status, (wanted, tag)) = read.data;
+        let images = beats.gather_words(bytes / profile.beat_bytes());
+        read.join_if(wanted, images).with(((status, decode(images.data)), tag))
     }
 
     /// Gathers payload into the send buffer, where `transfers` say. Returns each packet's status when
-    /// it is whole, and the buffer's beats, which are there even after a failure.
+    /// it is whole, the buffer's beats, which are there even after a failure, and how many wait.
     pub fn load<T: Bundle>(
         &mut self,
         transfers: Stream<(Transfer, T)>,
-    ) -> (Stream<(Sig, T)>, Stream<Sig>) {
+    ) -> (Stream<(Sig, T)>, (Stream<Sig>, Sig)) {
         let profile = self.cx.profile;
         module("load", || {
             let parts = self

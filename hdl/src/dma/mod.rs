@@ -12,3 +12,4 @@ mod writer;
 
 pub use access::*;
 pub use engine::{Dma, DmaPorts, outstanding_at};
+pub use reader::ReadBeat;

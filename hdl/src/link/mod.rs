@@ -7,7 +7,9 @@ mod headers;
 mod packets;
 mod parser;
 mod pause;
+mod payload;
 mod receive;
+mod templates;
 mod transmit;
 
 #[cfg(test)]
@@ -15,6 +17,6 @@ mod tests;
 
 pub use gmii::{Gmii, gmii_receive, gmii_transmit};
 pub use packets::*;
-pub use pause::Pressure;
+pub use pause::{Pressure, paused_lanes};
 pub use receive::receive;
 pub use transmit::transmit;

@@ -1,14 +1,19 @@
 //! What the transport and the link hand each other: a packet's header fields, apart from its payload.
 
 use tidewire_spec::headers::signals::{Aeth, Reth};
-use tidewire_spec::headers::{EXTENSION_AT, TAG_BYTES};
+use tidewire_spec::headers::{BTH_AT, EXTENSION_AT, IP_AT, TAG_BYTES};
+use tidewire_spec::packets::signals::Recipe;
 use tidewire_spec::record::Code;
 use tidewire_spec::wire::Opcode::{self, *};
 use tidewire_spec::wire::PSN_BITS;
 
+use crate::context::Context;
 use crate::dma::{LENGTH_BITS, Span};
 use crate::rtl::*;
+use crate::stream::Stream;
 
+/// What the wire takes besides headers and payload: ICRC, FCS, gap and preamble.
+pub const FRAMING_BYTES: usize = 28;
 /// The length of the longest extended headers: an atomic's.
 pub const EXTENSION_BYTES: usize = 28;
 
@@ -27,7 +32,7 @@ const EXTENSIONS: [(usize, &[Opcode]); 6] = [
         ],
     ),
     (8, &[Datagram]),
-    (12, &[DatagramImmediate, AtomicAcknowledge]),
+    (12, &[DatagramImmediate, AtomicAcknowledge, Eager]),
     (16, &[WriteFirst, WriteOnly, ReadRequest, Congestion]),
     (20, &[WriteOnlyImmediate]),
     (EXTENSION_BYTES, &[CompareSwap, FetchAdd]),
@@ -52,8 +57,11 @@ bundle! {
 
     /// A frame that has passed every check that needs no connection state.
     pub struct Incoming {
-        /// It is for the firmware. The whole frame is the payload; the rest is undefined.
+        /// It is not RoCE, or is for the firmware. The whole frame is the payload, and `qpn` is the row to
+        /// which it is steered.
         raw: Sig,
+        /// Such a frame is a whole UDP datagram.
+        is_udp: Sig,
         /// It has a VLAN tag.
         tagged: Sig,
         /// It has an ECN mark.
@@ -61,23 +69,73 @@ bundle! {
         source_ip: Sig,
         qpn: Sig,
         transport: Transport,
-        /// Without padding. A datagram's starts with all its headers, and an atomic's answer is payload.
+        /// Without padding. A datagram's or an eager packet's starts with all its headers, and an atomic's answer is payload.
         payload: Span,
+    }
+
+    /// How a frame that the host has built is finished. Its `psn` is its job key.
+    pub struct Framing {
+        /// It is such a frame.
+        raw: Sig,
+        /// It gets padding, its job key and an ICRC.
+        seal: Sig,
+        /// Its [`Transport::recipe`] says where its header is saved, or which template it starts with.
+        saves: Sig,
+        uses: Sig,
     }
 
     /// A frame to send. Its payload waits, whole and aligned to follow its headers, in the send buffer.
     pub struct Outgoing {
         /// Without this, nothing is sent.
         send: Sig,
-        /// The payload is the whole frame.
-        raw: Sig,
-        /// Such a frame gets an ICRC.
-        seal: Sig,
+        framing: Framing,
         /// The payload is thrown away. This is set whenever `send` is not.
         discard: Sig,
         connection: Sig,
         transport: Transport,
         payload: Span,
+    }
+}
+
+/// What the transport gives the link.
+pub struct Sending {
+    /// The frames to send.
+    pub packets: Stream<Outgoing>,
+    /// The send buffer's beats.
+    pub payload: Stream<Sig>,
+    /// For each frame whose template has any edits: how many, and all their words.
+    pub edits: Stream<[Sig; 2]>,
+}
+
+impl Incoming {
+    /// The length of the headers that a context keeps apart from the payload.
+    pub fn header_bytes(self) -> Sig {
+        let after = |bytes: usize| {
+            pick(self.tagged, &[0, TAG_BYTES].map(|tag| lit(LENGTH_BITS, bytes + tag)))
+        };
+        let eager = Transport { opcode: code(Eager), ..self.transport }.payload_at(self.tagged);
+        self.raw.mux(self.is_udp.mux(after(BTH_AT), after(IP_AT)), eager)
+    }
+}
+
+impl Framing {
+    /// The widths of the fields. As a value, it is a frame that the card builds.
+    pub fn shape() -> Self {
+        Framing { raw: low(), seal: low(), saves: low(), uses: low() }
+    }
+
+    /// Whether the frame has no ICRC.
+    pub fn is_plain(self) -> Sig {
+        self.raw & !self.seal
+    }
+
+    /// Where the bytes from memory start in the frame.
+    pub fn payload_at(self, cx: &Context, transport: Transport) -> Sig {
+        let template = transport.recipe().last_byte.zext(8) + 1;
+        self.raw.mux(
+            template.when(self.uses).zext(LENGTH_BITS),
+            transport.payload_at(cx.addresses.q.port.vlan.any()),
+        )
     }
 }
 
@@ -95,6 +153,11 @@ impl Transport {
             operand: zero(64),
             compare: zero(64),
         }
+    }
+
+    /// That of a frame that the host has built.
+    pub fn recipe(self) -> Recipe<Sig> {
+        decode(self.reth.rkey)
     }
 
     /// Whether the opcode is one of these.

@@ -4,13 +4,16 @@
 
 use tidewire_spec::counters::Counter;
 use tidewire_spec::headers::*;
+use tidewire_spec::packets::{LANES, STEERED_PORTS};
 use tidewire_spec::profile::Mac;
 use tidewire_spec::rings::MAX_FRAME_BYTES;
+use tidewire_spec::tables::Table;
+use tidewire_spec::tables::signals::SteeringRow;
 use tidewire_spec::wire::Opcode;
 
 use super::crc::{FCS_START, ICRC_START, Mark, as_invariant, verify};
 use super::headers::{HEADER_BYTES, Headers, IP_VERSION, fold_carries, word_sum};
-use super::pause::PAUSE_OPCODE;
+use super::pause::{LANE_PAUSE_OPCODE, PAUSE_OPCODE};
 use super::{Incoming, Transport};
 use crate::context::Context;
 use crate::dma::{LENGTH_BITS, Span};
@@ -33,12 +36,15 @@ pub struct Parsed {
     pub packet: Packet,
     /// Pulses, with its quanta, for a pause frame.
     pub pause: (Sig, Sig),
+    /// Pulses, with its lanes and their quanta, for one that pauses by priority.
+    pub lane_pause: (Sig, (Sig, [Sig; LANES])),
 }
 
 bundle! {
     /// An [`Incoming`], with each bit of its headers once.
     pub struct Packet {
         raw: Sig,
+        is_udp: Sig,
         tagged: Sig,
         congested: Sig,
         source_ip: Sig,
@@ -54,7 +60,10 @@ bundle! {
         tagged: Sig,
         congested: Sig,
         pauses: Sig,
-        quanta: Sig,
+        pauses_lanes: Sig,
+        is_udp: Sig,
+        /// One bit for each row of the steering table that it matches.
+        steering: Sig,
         /// It is RoCE for the firmware.
         managed: Sig,
         /// It is RoCE, but its headers are kept too.
@@ -86,6 +95,9 @@ pub fn parser(cx: &Context, valid: Sig, beat: Beat) -> Parsed {
         let position = reg("position", LENGTH_BITS - lane_bits);
         position.load(valid & !position.q.all(), position.q + 1);
         position.clear(valid & beat.last);
+        let steering: Vec<SteeringRow<Sig>> =
+            cx.table_in_registers(Table::Steering, STEERED_PORTS + 1);
+        let steering = if profile.packets { &steering[..] } else { &[] };
         let (headers, tag) = capture(valid, beat.data, position.q);
         let (valid, (beat, position)) =
             (flag("valid_1", valid, high()), (beat, position.q).delayed("first"));
@@ -93,7 +105,7 @@ pub fn parser(cx: &Context, valid: Sig, beat: Beat) -> Parsed {
         let passing = Passing { beat, position, last_lane: beat.last_lane() };
         let (valid, (passing, seen)) = (
             flag("valid_2", valid, high()),
-            (passing, examine(cx, headers, tag)).delayed("second"),
+            (passing, examine(cx, headers, tag, steering)).delayed("second"),
         );
         let Passing { beat, position, last_lane } = passing;
 
@@ -166,25 +178,38 @@ pub fn parser(cx: &Context, valid: Sig, beat: Beat) -> Parsed {
         let headers =
             (0..profile.by_width(0, 3)).fold(headers, |headers, _| headers.delayed("carried"));
         let Headers { ip, bth, extension, .. } = headers;
+        let raw = !seen.roce | seen.managed;
+        let rows = steering.iter().map(|row| row.context.low(profile.connection_bits()));
+        let context = first_of(
+            seen.steering.chunks(1).into_iter().zip(rows),
+            zero(profile.connection_bits()),
+        );
+        let qpn =
+            cat([raw.mux(context, bth.qpn.low(context.width())), bth.qpn.above(context.width())]);
         let packet = Packet {
-            raw: !seen.roce | seen.managed,
+            raw,
+            is_udp: seen.is_udp,
             tagged: seen.tagged,
             congested: seen.congested,
             source_ip: ip.source,
-            bth: [bth.opcode, bth.psn, bth.ack_request, bth.solicited, bth.qpn],
+            bth: [bth.opcode, bth.psn, bth.ack_request, bth.solicited, qpn],
             extension,
             payload,
         };
         cx.count(Counter::RxMarked, good & seen.roce & seen.congested);
-        let pause = (good & seen.pauses, seen.quanta);
+        // A pause frame's fields lie where an IP header would.
+        let pause = (good & seen.pauses, ip.length);
+        let quanta = std::array::from_fn(|lane| encode(ip).above(16 * (LANES - 1 - lane)).low(16));
+        let lane_pause = (good & seen.pauses_lanes, (ip.length.low(LANES), quanta));
         Parsed {
             valid,
             data: beat.data,
             last: beat.last,
             payload_starts,
-            good: good & !seen.pauses,
+            good: good & !seen.pauses & !seen.pauses_lanes,
             packet,
             pause,
+            lane_pause,
         }
     })
 }
@@ -194,6 +219,7 @@ impl Packet {
     pub fn incoming(self) -> Incoming {
         let Packet {
             raw,
+            is_udp,
             tagged,
             congested,
             source_ip,
@@ -203,7 +229,7 @@ impl Packet {
         } = self;
         let transport = Transport { opcode, psn, ack_request, solicited, ..Transport::shape() }
             .with_extension(extension);
-        Incoming { raw, tagged, congested, source_ip, qpn, transport, payload }
+        Incoming { raw, is_udp, tagged, congested, source_ip, qpn, transport, payload }
     }
 }
 
@@ -223,19 +249,25 @@ fn capture(valid: Sig, data: Sig, position: Sig) -> (Headers, [Sig; 2]) {
     (Headers::from_bytes(cat(headers)), kept)
 }
 
-fn examine(cx: &Context, headers: Headers, [tagged, vlan]: [Sig; 2]) -> Seen {
+fn examine(
+    cx: &Context,
+    headers: Headers,
+    [tagged, vlan]: [Sig; 2],
+    steering: &[SteeringRow<Sig>],
+) -> Seen {
     let (Headers { ethernet, ip, udp, bth, .. }, own) = (headers, cx.addresses.q);
     let (ours, group) = (ethernet.destination.eq(own.mac), ethernet.destination.bit(40));
     let is_udp = ethernet.ethertype.eq(ETHERTYPE_IPV4)
         & ip.version.eq(IP_VERSION)
-        & ip.protocol.eq(PROTOCOL_UDP);
+        & ip.protocol.eq(PROTOCOL_UDP)
+        & ip.fragment.is_zero();
     let length = ip.length.low(LENGTH_BITS);
     let lengths_agree = ip.length.le(MAX_FRAME_BYTES)
         & ip.length.low(2).is_zero()
         & udp.length.eq((length - (UDP_AT - IP_AT)).zext(16));
-    let pauses = ethernet.ethertype.eq(ETHERTYPE_CONTROL)
-        & cat([ip.tos, ip.version]).eq(PAUSE_OPCODE)
-        & !tagged;
+    let [pauses, pauses_lanes] = [PAUSE_OPCODE, LANE_PAUSE_OPCODE].map(|opcode| {
+        ethernet.ethertype.eq(ETHERTYPE_CONTROL) & cat([ip.tos, ip.version]).eq(opcode) & !tagged
+    });
     // An atomic's answer is placed in memory like a READ's.
     let answers = bth.opcode.is(Opcode::AtomicAcknowledge);
     let transport = Transport {
@@ -243,19 +275,22 @@ fn examine(cx: &Context, headers: Headers, [tagged, vlan]: [Sig; 2]) -> Seen {
         ..Transport::shape()
     };
     let managed = bth.qpn.eq(MANAGEMENT_QPN);
+    let roce = ours & is_udp & ip.destination.eq(own.ip) & udp.destination.eq(ROCE_PORT);
+    let matches = steering.iter().enumerate().map(|(number, row)| match number {
+        STEERED_PORTS => !roce & ethernet.ethertype.ne(ETHERTYPE_ARP),
+        _ => !roce & is_udp & udp.destination.eq(row.port),
+    });
     Seen {
-        addressed: (ours | group) & (pauses | vlan.eq(own.port.vlan)),
-        roce: ours
-            & is_udp
-            & ip.fragment.is_zero()
-            & ip.destination.eq(own.ip)
-            & udp.destination.eq(ROCE_PORT),
+        addressed: (ours | group) & (pauses | pauses_lanes | vlan.eq(own.port.vlan)),
+        roce,
+        is_udp,
+        steering: cat(matches),
         tagged,
         congested: ip.tos.low(2).eq(ECN_MARKED),
         pauses,
-        quanta: ip.length,
+        pauses_lanes,
         managed,
-        whole: managed | transport.is_datagram(),
+        whole: managed | transport.is_datagram() | transport.is(&[Opcode::Eager]),
         well_formed: lengths_agree & bth.version.is_zero() & bth.pkey.low(15).all(),
         word_sum: word_sum(ip),
         payload_at: transport.payload_at(tagged),

@@ -19,7 +19,7 @@ pub fn receive(
     let profile = &cx.profile;
     let depth = profile.receive_buffer_bytes / profile.beat_bytes();
     module("receive", || {
-        let Parsed { valid, data, last, payload_starts, good, packet, pause } =
+        let Parsed { valid, data, last, payload_starts, good, packet, pause, lane_pause } =
             parser(cx, valid, beat);
         cx.busy(valid);
 
@@ -58,6 +58,14 @@ pub fn receive(
         let is_over = |eighths: usize| {
             used.gt(depth * eighths / 8) | waiting.gt(slots_for_packets * eighths / 8)
         };
-        ((packets, payload), Pressure { heard: pause, filling: is_over(3), drained: !is_over(2) })
+        (
+            (packets, payload),
+            Pressure {
+                heard: pause,
+                heard_lanes: lane_pause,
+                filling: is_over(3),
+                drained: !is_over(2),
+            },
+        )
     })
 }

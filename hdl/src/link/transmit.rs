@@ -11,76 +11,83 @@ use tidewire_spec::tables::Table;
 use tidewire_spec::tables::signals::PathRow;
 use tidewire_spec::wire::Opcode;
 
-use super::Outgoing;
 use super::crc::{FCS_START, ICRC_START, Mark, as_invariant, seal};
 use super::framer::{Frame, Plan, framer};
 use super::headers::{Headers, IP_VERSION, fold_carries, word_sum};
 use super::pause::{Pressure, pause};
+use super::payload::payload;
+use super::templates::{SUM_BITS, templates};
+use super::{Framing, Outgoing, Sending};
 use crate::context::Context;
-use crate::dma::{LENGTH_BITS, Span};
+use crate::dma::LENGTH_BITS;
 use crate::rtl::*;
-use crate::stream::{Beat, Stream, last_byte};
+use crate::stream::{Beat, Stream};
 use crate::table::look_up;
 
-/// Sends each of `packets`, with its span of `payload`.
-pub fn transmit(
-    cx: &Context,
-    packets: Stream<Outgoing>,
-    payload: Stream<Sig>,
-    pressure: Pressure,
-) -> Stream<Beat> {
+/// Returns the frames.
+pub fn transmit(cx: &Context, sending: Sending, pressure: Pressure) -> Stream<Beat> {
     let (profile, vlan) = (&cx.profile, cx.addresses.q.port.vlan);
     module("transmit", || {
-        let [spans, packets] = packets
-            .map(|packet| (packet, packet.transport.payload_at(vlan.any()).when(!packet.raw)))
-            .half("packet")
-            .fork();
-        let spans = spans
-            .filter(spans.data.0.payload.length.any())
-            .map(|(packet, _)| (packet.payload, packet.discard));
-        let payload = marked(spans.queue("spans", profile, profile.by_width(1, 8)), payload);
+        let packets = sending
+            .packets
+            .map(|packet| (packet, packet.framing.payload_at(cx, packet.transport)))
+            .half("packet");
+        let (at, templates) =
+            (packets.data.1, templates(cx, packets.map(|(packet, _)| packet), sending.edits));
+        let (packet, header_sum) = templates.packets.data;
 
-        let packets = packets.filter(packets.data.0.send).map(|(packet, at)| {
-            let (length, to) = (packet.payload.length.when(!packet.discard), destination(packet));
-            let row = packet
-                .transport
-                .is_datagram()
-                .mux(to.path.low(profile.connection_bits() + 1), cat([packet.connection, low()]));
-            (
-                row,
-                (
-                    packet,
-                    [at, length, at + length + padding(length).when(!packet.raw).zext(LENGTH_BITS)],
-                ),
-            )
-        });
-        let routed = look_up(cx, Table::Path, packets);
-        let (path, (packet, [at, length, covered])) = routed.data;
-        let sum =
-            word_sum(Ipv4 { length: zero(16), ..headers(cx, path, packet, length, covered).ip });
-        let plan = plan(
-            cx,
-            (packet.raw & !packet.seal, vlan.any() & (packet.seal | !packet.raw)),
-            [at, length, covered],
+        let [runs, packets] = templates.packets.fork();
+        let payload = payload(cx, runs.with((packet, at)), sending.payload, &templates);
+
+        // To the framer, a template is part of the payload.
+        let length = packet.payload.length.when(!packet.discard);
+        let covered =
+            at + length + padding(at + length).when(!packet.framing.is_plain()).zext(LENGTH_BITS);
+        let row = packet.transport.is_datagram().mux(
+            destination(packet).path.low(profile.connection_bits() + 1),
+            cat([packet.connection, low()]),
         );
-        let summed = routed.derive("summed", profile, (plan, sum));
+        let place = [
+            at.when(!packet.framing.raw),
+            length.any() | packet.framing.uses,
+            padding(at + length),
+            covered,
+            header_sum,
+        ];
+        let routed =
+            look_up(cx, Table::Path, packets.filter(packet.send).with((row, (packet, place))));
 
-        let ((path, (packet, [_, length, covered])), (plan, sum)) = summed.data;
-        let headers = headers(cx, path, packet, length, covered);
+        let (path, (packet, [at, has_payload, pad, covered, header_sum])) = routed.data;
+        let Framing { raw, seal: sealed, .. } = packet.framing;
+        let sum = raw.mux(
+            header_sum,
+            word_sum(Ipv4 { length: zero(16), ..headers(cx, path, packet, pad, covered).ip })
+                .resize(SUM_BITS),
+        );
+        let tagged = vlan.any() & (sealed | !raw | sets_lengths(packet));
+        let plan = plan(cx, (packet.framing.is_plain(), tagged), [at, has_payload, covered]);
+        let summed = routed.derive("summed", profile, (plan, sum));
+        let ((path, (packet, [_, _, pad, covered, _])), (plan, sum)) = summed.data;
+        let headers = headers(cx, path, packet, pad, covered);
         let checksum = !fold_carries(sum + headers.ip.length.zext(sum.width()));
         let tag = cat([vlan, low(), path.priority, lit(16, ETHERTYPE_VLAN)]).swap_bytes();
-        let ready =
-            summed.with(([packet.raw, tag], (plan, headers))).derive("ready", profile, checksum);
-        let frames = ready.map(|(([raw, tag], (plan, headers)), checksum)| {
-            let headers = Headers { ip: Ipv4 { checksum, ..headers.ip }, ..headers }.to_bytes();
-            Frame { plan, headers: headers.when(!raw), tag: tag.when(!raw) }
-        });
+        let kind = [packet.framing.raw, packet.framing.seal, sets_lengths(packet), tag];
+        let ready = summed.with((kind, (plan, headers))).derive("ready", profile, checksum);
+        let frames =
+            ready.map(|(([raw, sealed, sets_lengths, tag], (plan, headers)), checksum)| {
+                // The host has left these fields zero in a frame of its own.
+                let added = Headers {
+                    ip: Ipv4 { length: headers.ip.length, checksum, ..blank() }.when(sets_lengths),
+                    udp: Udp { length: headers.udp.length, ..blank() }.when(sets_lengths),
+                    bth: Bth { pad: headers.bth.pad, ..blank() }.when(sealed),
+                    ..headers.zeroed()
+                };
+                let whole = Headers { ip: Ipv4 { checksum, ..headers.ip }, ..headers };
+                Frame { plan, headers: raw.mux(added, whole).to_bytes(), tag: tag.when(!raw) }
+            });
 
         let (paused, pauses) = pause(cx, pressure);
-        let plan = Plan {
-            has_payload: low(),
-            ..self::plan(cx, (high(), low()), [0, 1, 1].map(|bytes| lit(LENGTH_BITS, bytes)))
-        };
+        let plan = self::plan(cx, (high(), low()), [zero(LENGTH_BITS), low(), lit(LENGTH_BITS, 1)]);
         let pauses = pauses.map(|bytes| Frame {
             plan,
             headers: bytes.zext(frames.data.headers.width()),
@@ -109,61 +116,42 @@ pub fn transmit(
     })
 }
 
-/// Marks the bytes of each span in the send buffer's `beats`, and drops those that are to be discarded.
-fn marked(spans: Stream<(Span, Sig)>, beats: Stream<Sig>) -> Stream<Beat> {
-    let spans = spans
-        .map(|(span, discard)| (last_byte(span.lane, span.length), [span.lane, discard]))
-        .stage("span");
-    let ((last_lane, more), [first_lane, discard]) = spans.data;
-    let count = reg("count", more.width());
-    let last = count.q.eq(more);
-    let out = spans.repeat_until(last).join(beats);
-    count.load(out.fire(), (count.q + 1).when(!last));
-    let keep = Beat::keep_through(last_lane, last)
-        & ones(1 << first_lane.width()).shift_left(first_lane.when(count.q.is_zero()));
-    out.filter(!discard).with(Beat { data: beats.data, keep, last, bad: low() }).stage("payload")
+fn sets_lengths(packet: Outgoing) -> Sig {
+    packet.framing.uses & packet.transport.recipe().sets_lengths
 }
 
 fn destination(packet: Outgoing) -> Destination<Sig> {
     decode(packet.transport.compare)
 }
 
+/// What makes `length` bytes of headers and payload end where headers do in a word.
 fn padding(length: Sig) -> Sig {
-    zero(2) - length.low(2)
+    lit(2, EXTENSION_AT % 4) - length.low(2)
 }
 
 /// A `plain` frame has no ICRC. `covered` is the length of the headers and the padded payload.
 fn plan(
     cx: &Context,
     (plain, tagged): (Sig, Sig),
-    [payload_at, length, covered]: [Sig; 3],
+    [payload_at, has_payload, covered]: [Sig; 3],
 ) -> Plan {
     let before_icrc = covered - 1;
     let last = before_icrc + lit(LENGTH_BITS, CRC_BYTES).when(!plain);
     let before_fcs = last.lt(MIN_FRAME_BYTES).mux(lit(LENGTH_BITS, MIN_FRAME_BYTES - 1), last);
     let last_byte = before_fcs + if cx.profile.mac == Mac::Gigabit { CRC_BYTES } else { 0 };
-    Plan {
-        tagged,
-        has_payload: length.any(),
-        payload_at,
-        has_icrc: !plain,
-        before_icrc,
-        before_fcs,
-        last_byte,
-    }
+    Plan { tagged, has_payload, payload_at, has_icrc: !plain, before_icrc, before_fcs, last_byte }
 }
 
 /// The headers, but for the IP checksum.
-fn headers(
-    cx: &Context,
-    path: PathRow<Sig>,
-    packet: Outgoing,
-    length: Sig,
-    covered: Sig,
-) -> Headers {
+fn headers(cx: &Context, path: PathRow<Sig>, packet: Outgoing, pad: Sig, covered: Sig) -> Headers {
     let (own, transport) = (cx.addresses.q, packet.transport);
     let length_from = |offset: usize| {
-        let before = |tag: usize| lit(LENGTH_BITS, offset + tag - CRC_BYTES);
+        let before = |tag: usize| {
+            pick(
+                packet.framing.is_plain(),
+                &[CRC_BYTES, 0].map(|icrc| lit(LENGTH_BITS, offset + tag - icrc)),
+            )
+        };
         (covered - own.port.vlan.any().mux(before(TAG_BYTES), before(0))).zext(16)
     };
     Headers {
@@ -193,7 +181,7 @@ fn headers(
             opcode: transport.opcode,
             solicited: transport.solicited,
             migrated: high(),
-            pad: padding(length),
+            pad,
             pkey: lit(16, DEFAULT_PKEY),
             backward_congestion: transport.is(&[Opcode::Congestion]),
             qpn: transport.is_datagram().mux(destination(packet).qpn, path.peer_qpn),

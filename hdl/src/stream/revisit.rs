@@ -9,8 +9,6 @@ pub struct Revisit<T> {
     pub offer: Stream<T>,
     /// The item that was taken last.
     pub held: T,
-    /// Its last visit left it unfinished.
-    pub kept: Sig,
 }
 
 impl<T: Bundle> Stream<T> {
@@ -22,6 +20,6 @@ impl<T: Bundle> Stream<T> {
         let held = self.data.sampled(name, self.fire());
         let offer = Stream::new(again | self.valid, again.mux(held, self.data));
         self.ready.drive(offer.ready.q & !again);
-        (Revisit { offer, held, kept: kept.q }, ended)
+        (Revisit { offer, held }, ended)
     }
 }

@@ -16,4 +16,4 @@ pub use mirror::Mirror;
 pub use pool::Pool;
 pub use records::Records;
 pub use store::{Row, Store, look_up};
-pub use turns::Turns;
+pub use turns::{PerLane, Turns, highest};

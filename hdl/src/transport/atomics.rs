@@ -11,7 +11,7 @@ use tidewire_spec::rings::{self, INDEX_BITS, PAST_ATOMICS, Status};
 use tidewire_spec::tables::Table;
 use tidewire_spec::tables::signals::RingRow;
 
-use super::replies::{Answer, Reply, refusal};
+use super::replies::{Answer, Reply, Source, refusal};
 use crate::context::Context;
 use crate::dma::{Access, Dma, LENGTH_BITS, Purpose, Ring};
 use crate::rtl::*;
@@ -64,8 +64,8 @@ pub fn atomics(cx: &Context, dma: &mut Dma, replies: Stream<(Reply, Operands)>) 
         let target = Access {
             purpose: code(Purpose::RemoteAtomic),
             connection,
-            key: source.rkey,
-            address: source.address,
+            key: source.reth.rkey,
+            address: source.reth.address,
             total,
             length,
             ..past
@@ -122,7 +122,7 @@ pub fn atomics(cx: &Context, dma: &mut Dma, replies: Stream<(Reply, Operands)>) 
         };
         let answered = Reply {
             answer: outcome.any().mux(nak, answer),
-            source: Reth { address: original, ..source },
+            source: Source { reth: Reth { address: original, ..source.reth }, ..source },
             ..reply
         };
         let answers = outbox.send(engine.done & !outcome.is(Status::Flushed), answered);

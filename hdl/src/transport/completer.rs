@@ -31,12 +31,10 @@ codes! {
         Parked = 1,
         /// The close token.
         Close = 2,
-        /// A raw frame has been read, which counts as its ack.
-        Sent = 3,
         /// A packet of this descriptor could not be sent.
-        Failed = 4,
+        Failed = 3,
         /// Look at the timer.
-        Sweep = 5,
+        Sweep = 4,
     }
 }
 
@@ -354,7 +352,7 @@ fn meaning(note: Note, packet: Incoming) -> Meaning {
         (aeth.detail.is(NakCode::RemoteAccess), Status::RemoteAccess),
     ];
     Meaning {
-        ack: kind(AckKind::Ack) | note.kind.is(NoteKind::Sent),
+        ack: kind(AckKind::Ack),
         response: from_wire & !has_verdict,
         sequence_nak: kind(AckKind::Nak) & aeth.detail.is(NakCode::Sequence),
         not_ready: kind(AckKind::ReceiverNotReady),

@@ -2,11 +2,12 @@
 //!
 //! A completion for a ring that is full or missing is dropped and counted: it never overwrites one
 //! that software has not read, and never holds up other rings. A ring that has overrun takes no more.
+//! Nor does a packet ring's head once it holds a failure; until then its index is that of the packets.
 
 use tidewire_spec::counters::Counter;
 use tidewire_spec::record::Record;
 use tidewire_spec::rings::signals::{Completion, Doorbell};
-use tidewire_spec::rings::{self, INDEX_BITS};
+use tidewire_spec::rings::{self, INDEX_BITS, Status};
 use tidewire_spec::tables::Table;
 use tidewire_spec::tables::signals::RingRow;
 
@@ -41,7 +42,10 @@ pub struct Completed {
     pub written: (Sig, Sig),
     /// An armed ring has a completion in memory.
     pub notified: (Sig, Sig),
+    /// A ring takes no more.
     pub overrun: (Sig, Sig),
+    /// Memory has refused a completion. This pulse has no number.
+    pub refused: Sig,
 }
 
 /// Serves `reports` and `doorbells`. Drives `drained` high while it holds nothing.
@@ -76,7 +80,8 @@ pub fn completions(
         let head = rung.mux(bell.index, old.head);
         let size = lit(INDEX_BITS, 1).shift_left(row.log2_slots);
         let unread = old.tail - head;
-        let fits = unread.lt(size) | (rung & unread.eq(size));
+        let overwrites = row.overwrites & profile.packets;
+        let fits = overwrites | unread.lt(size) | (rung & unread.eq(size));
         let facts = [
             engine.row.in_use & row.valid & !old.overrun,
             fits,
@@ -85,12 +90,17 @@ pub fn completions(
         ];
         let [exists, fits, has_unread, phase] = facts.delayed("facts");
 
-        let (heeded, overruns, arms) = (exists & fits, exists & !fits & !rung, rung & bell.arm);
+        let (heeded, overruns, arms) = (
+            exists & fits,
+            exists & !rung & (!fits | (overwrites & completion.status.any())),
+            rung & bell.arm,
+        );
         let (armed, choosy) = (
             old.armed | arms,
             arms.mux(bell.solicited_only & (old.choosy | !old.armed), old.choosy),
         );
-        let notifies = armed
+        let urgent = overwrites & !rung & completion.solicited;
+        let notifies = (armed | urgent)
             & rung.mux(
                 has_unread & !choosy,
                 !choosy | completion.solicited | completion.status.any(),
@@ -98,15 +108,16 @@ pub fn completions(
         let outbox = Outbox::new("slot");
         drained.drive(!engine.visiting & outbox.empty);
         let state = State {
-            tail: old.tail.plus(!rung),
+            tail: (overwrites & !rung).mux(completion.index, old.tail).plus(!rung),
             head,
             armed: armed & !notifies,
             choosy,
             overrun: overruns,
         };
         engine.commit(engine.after(1), outbox.empty, heeded | overruns, state);
-        cx.count(Counter::BadDoorbells, engine.done & !heeded & rung);
-        cx.count(Counter::CompletionsLost, engine.done & !heeded & !rung);
+        let ignored = engine.done & !heeded & !(engine.row.in_use & overwrites);
+        cx.count(Counter::BadDoorbells, ignored & rung);
+        cx.count(Counter::CompletionsLost, ignored & !rung);
 
         let slot =
             Ring::of(profile, row).access(profile, rings::Completion::BYTES, old.tail, !rung);
@@ -123,6 +134,7 @@ pub fn completions(
             written: (finished & wrote, stored_ring),
             notified: (finished & notifies, stored_ring),
             overrun: (engine.done & overruns, ring),
+            refused: finished & status.is(Status::MemoryError),
         }
     })
 }

@@ -1,20 +1,23 @@
 //! Takes send rings in turn, and reads their descriptors ahead of the requester, in batches.
 //!
-//! Only rings with work are in the queue of turns, so idle connections cost nothing. It never waits
-//! for its consumer: a ring that cannot fetch now queues for another turn.
+//! Only rings with work are in a queue of turns, so idle connections cost nothing. It never waits
+//! for a lane: a ring that cannot fetch now queues for another turn.
 
 use tidewire_spec::Profile;
 use tidewire_spec::counters::Counter;
-use tidewire_spec::rings::INDEX_BITS;
+use tidewire_spec::record::Record;
 use tidewire_spec::rings::signals::Doorbell;
+use tidewire_spec::rings::{Descriptor, INDEX_BITS};
 use tidewire_spec::tables::Table;
 use tidewire_spec::tables::signals::RingRow;
 
+use super::lanes::Lanes;
+use super::work_queues::{Batch, WorkQueues, batch_size, depth, work_queues};
 use crate::context::Context;
-use crate::dma::{Dma, Fetch, Fetched, MAX_BATCH, Ring};
+use crate::dma::{Dma, Ring};
 use crate::rtl::*;
 use crate::stream::{Outbox, Stream, round_robin};
-use crate::table::{Engine, Turns};
+use crate::table::{Engine, PerLane, Turns};
 
 bundle! {
     /// Tells the fetcher which descriptor the requester needs next.
@@ -25,17 +28,11 @@ bundle! {
         stop: Sig,
     }
 
-    /// A descriptor, or the close token.
-    pub struct Work {
-        connection: Sig,
-        close: Sig,
-        fetched: Fetched,
-    }
-
     struct Event {
         /// One bit each: a doorbell, a seek, a close, a turn.
         source: Sig,
         index: Sig,
+        /// A doorbell's epoch, or whether a seek stops the ring.
         stop: Sig,
     }
 
@@ -57,14 +54,15 @@ impl Seek {
     }
 }
 
-/// Returns the descriptors, and a pulse whenever it attends to another connection than the last.
+/// Returns the descriptors, and a pulse with each connection that it attends to, and its lane.
 pub fn fetcher(
     cx: &Context,
     dma: &mut Dma,
+    lanes: &Lanes,
     doorbells: Stream<Doorbell<Sig>>,
     seeks: Stream<Seek>,
     closes: Stream<Sig>,
-) -> (Stream<Work>, Sig) {
+) -> (WorkQueues, (Sig, [Sig; 2])) {
     let profile = &cx.profile;
     module("fetcher", || {
         let (turns, outbox) = (Turns::new(cx), Outbox::new("fetch"));
@@ -72,7 +70,7 @@ pub fn fetcher(
             |ring: Sig, index, stop| (ring.zext(doorbells.data.ring.width()), (index, stop));
         let no_index = zero(INDEX_BITS);
         let events = round_robin(&[
-            doorbells.map(|bell| event(bell.ring, bell.index, low())),
+            doorbells.map(|bell| event(bell.ring, bell.index, bell.alternate)),
             seeks.map(|seek| event(seek.connection, seek.index, seek.stop)),
             closes.map(|connection| event(connection, no_index, low())),
             turns.next.gate(outbox.empty).map(|connection| event(connection, no_index, low())),
@@ -102,14 +100,16 @@ pub fn fetcher(
             closing: old.closing | close,
         };
         let pending = state.tail - state.next;
-        let heeded = turn | (exists & (possible | !doorbell));
+        let heeded = turn | (exists & ((possible & event.stop.eq(ring.epoch)) | !doorbell));
         let (heeded, (state, pending)) = (heeded, (state, pending)).delayed("applied");
 
         let decided = engine.after(1);
-        let may_fetch = engine.at(decided, outbox.empty & (turn | (!state.queued & turns.none)));
-        let batch_bits = log2(MAX_BATCH);
+        let (lane, roomy) = (ring.lane.low(profile.lane_bits()), wire("roomy", profile.lanes));
+        let is_first = !state.queued & turns.none_in(lane) & pick(lane, &roomy.q.chunks(1));
+        let may_fetch = engine.at(decided, outbox.empty & (turn | is_first));
+        let batch_bits = log2(batch_size(profile));
         let in_batch =
-            lit(batch_bits + 1, MAX_BATCH) - state.next.low(batch_bits).zext(batch_bits + 1);
+            lit(batch_bits + 1, 1 << batch_bits) - state.next.low(batch_bits).zext(batch_bits + 1);
         let more = pending.gt(in_batch.zext(INDEX_BITS));
         let count = more.mux(in_batch, pending.low(batch_bits + 1)).when(!state.closing);
         let wants = state.closing | (pending.any() & !state.stopped);
@@ -127,14 +127,44 @@ pub fn fetcher(
         cx.count(Counter::BadDoorbells, engine.done & doorbell & !heeded);
         let wasted = turn & wants & !may_fetch;
         turns.end(engine.done & turn, wasted);
-        turns.join(done & queues & !wasted, connection);
-        let fetch = Fetch { ring: Ring::of(profile, ring), index: state.next, count };
-        let fetches = outbox.send(done & fetches, (fetch, (connection, state.closing)));
-        let switched = done & wants & connection.ne(connection.sampled("previous", done & wants));
-        let fetched = dma.fetch("descriptors", fetches, profile.by_width(16, 128));
-        (
-            fetched.map(|(fetched, (connection, close))| Work { connection, close, fetched }),
-            switched,
-        )
+        turns.join(done & queues & !wasted, lane, connection);
+        let generation = state.next.shift_right(ring.log2_slots).low(2);
+        let batch = Batch { lane, connection, close: state.closing, index: state.next, generation };
+        let fetching = done & fetches;
+        let fetches = outbox.send(fetching, (batch, (Ring::of(profile, ring), count)));
+        let (batch, (ring, count)) = fetches.data;
+        let [reads, batches] = fetches.fork();
+        let beats = dma.beats(reads.filter(!batch.close).with(ring.access(
+            profile,
+            Descriptor::BYTES,
+            batch.index,
+            count,
+        )));
+        let queues = work_queues(
+            cx,
+            lanes,
+            batches.with(batch).queue("batches", profile, profile.in_flight),
+            beats,
+        );
+
+        // A turn leaves its queue only if its lane has room for it, and for all that may be ahead of it.
+        let (bits, slack) =
+            (log2(depth(profile)) + 1, profile.by_width(1, 6) * batch_size(profile));
+        let promised = PerLane::new(
+            "promised",
+            bits,
+            (fetches.fire(), batch.lane),
+            count | batch.close.zext(count.width()),
+        );
+        let used =
+            promised.all.iter().zip(&queues.heads.all).map(|(&promised, &head)| promised - head);
+        lanes.expected.drive(promised.differs(&queues.heads));
+        // A narrow profile has room for one at a time.
+        let settled = (outbox.empty & !fetching) | !profile.is_narrow();
+        roomy.drive(
+            cat(used.map(|used| used.le(depth(profile) - slack) & settled)).delayed("roomy"),
+        );
+        turns.allowed.drive(roomy.q.when(!turns.under_way | !profile.is_narrow()));
+        (queues, (done & wants, [lane, connection]))
     })
 }

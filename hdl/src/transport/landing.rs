@@ -7,32 +7,34 @@ use tidewire_spec::Profile;
 use tidewire_spec::counters::Counter;
 use tidewire_spec::headers::signals::Reth;
 use tidewire_spec::headers::{IP_AT, TAG_BYTES, UDP_AT};
+use tidewire_spec::packets::SLOT_BYTES;
 use tidewire_spec::record::Code;
 use tidewire_spec::rings::signals::Completion;
 use tidewire_spec::rings::{GRH_BYTES, Queue, Status};
 use tidewire_spec::tables::Mtu;
 use tidewire_spec::wire::{Opcode, PSN_BITS};
 
-use super::atomics::Operands;
 use super::numbers::offset_of;
 use super::replies::Answer;
 use crate::context::Context;
-use crate::dma::{Access, Dma, Fetch, LENGTH_BITS, Purpose, Ring, Span, Transfer};
+use crate::dma::{Access, Dma, Fetch, LENGTH_BITS, List, Purpose, Ring, Span, Transfer};
 use crate::link::Transport;
 use crate::rtl::*;
-use crate::stream::{Stream, position, round_robin};
+use crate::stream::{Stream, round_robin};
 
 bundle! {
     /// What the responder or the completer has made of an event.
     pub struct Landing {
         raw: Sig,
+        /// It is for a context, whose memory is `target`.
+        packs: Sig,
         /// Its payload starts with a datagram's headers, which may include a VLAN tag.
         datagram: Sig,
         tagged: Sig,
         payload: Span,
-        /// `LocalWrite` goes to the descriptor on `ring` that the completion names, and the others to
-        /// the outcome's `source`.
+        /// Outside a context, `LocalWrite` goes to the descriptor on `ring` that the completion names.
         purpose: Sig,
+        target: Reth<Sig>,
         ring: Ring,
         /// The packet's number in its message.
         packet: Sig,
@@ -56,9 +58,17 @@ bundle! {
         congested: Sig,
         completion: Completion<Sig>,
         answer: Answer,
-        /// What a peer's request names.
-        source: Reth<Sig>,
-        operands: Operands,
+        }
+}
+
+bundle! {
+    /// How a transfer is cut up.
+    struct Parts {
+        datagram: Sig,
+        packs: Sig,
+        tagged: Sig,
+        /// Where a datagram's payload starts.
+        headers: Sig,
     }
 }
 
@@ -75,11 +85,11 @@ impl Landing {
             congested: low(),
             completion: blank(),
             answer: Answer::shape(),
-            source: blank(),
-            operands: Operands { swaps: low(), operand: zero(64), compare: zero(64) },
         };
         Landing {
             raw: low(),
+            packs: low(),
+            target: blank(),
             datagram: low(),
             tagged: low(),
             payload: Span::shape(profile),
@@ -102,35 +112,31 @@ pub fn landing(
     landed: Wire,
 ) -> Stream<Outcome> {
     module("landing", || {
-        // Only the responder has these, so choosing would be a waste.
-        let Outcome { source, operands, .. } = responder.data.outcome;
-        let completer = completer.map(|landing| Landing {
-            outcome: Outcome { source, operands, ..landing.outcome },
-            ..landing
-        });
+        // Only the responder has a target, so choosing would be a waste.
+        let completer =
+            completer.map(|landing| Landing { target: responder.data.target, ..landing });
         let merged = round_robin(&[completer, responder]).map(|next| next.item);
         landed.drive(merged.fire() & merged.data.payload.length.any());
         let fetches = merged.half("merged").map(|landing| {
-            let count = landing.purpose.is(Purpose::LocalWrite).zext(4);
+            let wanted = landing.purpose.is(Purpose::LocalWrite) & !landing.packs;
             let rest = Landing { ring: landing.ring.zeroed(), packet: zero(PSN_BITS), ..landing };
             (
-                Fetch { ring: landing.ring, index: landing.outcome.completion.index, count },
+                Fetch { ring: landing.ring, index: landing.outcome.completion.index, wanted },
                 (rest, offset_of(landing.packet, landing.mtu)),
             )
         });
 
-        let found = dma.fetch("descriptors", fetches, cx.profile.by_width(4, 256));
-        let (fetched, (landing, offset)) = found.data;
-        let (Landing { purpose, payload: span, outcome, .. }, descriptor) =
-            (landing, fetched.descriptor);
-        let local = purpose.is(Purpose::LocalWrite);
+        let found = dma.fetch(fetches, cx.profile.by_width(4, 256));
+        let ((fetch_status, descriptor), (landing, offset)) = found.data;
+        let Landing { purpose, payload: span, outcome, .. } = landing;
+        let local = purpose.is(Purpose::LocalWrite) & !landing.packs;
         let target = local.mux(
             Reth {
                 address: descriptor.local_address,
                 rkey: descriptor.lkey,
                 length: descriptor.length,
             },
-            outcome.source,
+            landing.target,
         );
         let headers = datagram_headers(landing);
         let length = landing.datagram.mux(span.length - headers + GRH_BYTES, span.length);
@@ -148,11 +154,11 @@ pub fn landing(
             at_end: landing.last
                 & (purpose.is(Purpose::RemoteWrite) | outcome.completion.queue.is(Queue::Send)),
         };
-        let status = outcome.status | fetched.status;
+        let status = outcome.status | fetch_status;
         let transfer = Transfer {
             status,
             access,
-            listed: local & descriptor.listed,
+            list: List { used: local & descriptor.listed, ..List::of(descriptor) },
             payload: span,
             last: high(),
         };
@@ -162,7 +168,12 @@ pub fn landing(
             ..outcome.completion
         };
         let outcome = Outcome { status: zero(Status::BITS), completion, ..outcome };
-        let parts = [landing.datagram & !oversize, landing.tagged, headers];
+        let parts = Parts {
+            datagram: landing.datagram & !oversize,
+            packs: landing.packs,
+            tagged: landing.tagged,
+            headers,
+        };
         let transfers = in_parts(found.with(((transfer, outcome), parts)).half("transfer"));
         dma.place(transfers, payload).map(|(status, outcome)| Outcome { status, ..outcome })
     })
@@ -178,32 +189,40 @@ fn datagram_headers(landing: Landing) -> Sig {
 }
 
 /// Cuts a datagram in four: its IP header goes to the end of the buffer's GRH, its payload after
-/// that, and the headers before each go nowhere. Each item says if it is one, if it is tagged, and
-/// where its payload starts.
-fn in_parts(items: Stream<((Transfer, Outcome), [Sig; 3])>) -> Stream<(Transfer, Outcome)> {
-    let ((whole, outcome), [datagram, tagged, headers]) = items.data;
-    let stepped = wire("stepped", 1);
-    let (part, is_final) = position(4, stepped.q);
-    let parts = items.repeat_until(is_final | !datagram);
-    stepped.drive(parts.fire() & datagram);
+/// that, and the headers before each go nowhere. Cuts a long frame for a context in two: its headers
+/// go to their slot, and its payload to eager memory.
+fn in_parts(items: Stream<((Transfer, Outcome), Parts)>) -> Stream<(Transfer, Outcome)> {
+    let ((whole, outcome), Parts { datagram, packs, tagged, headers }) = items.data;
+    let (part, splits) =
+        (reg("part", 2), packs & whole.payload.length.above(log2(SLOT_BYTES)).any());
+    let is_final = datagram.mux(part.q.all(), part.q.bit(0) | !splits);
+    let parts = items.repeat_until(is_final);
+    part.load(parts.fire(), (part.q + 1).when(!is_final));
 
     let ip_bytes = UDP_AT - IP_AT;
     let ip_at = tagged.mux(lit(LENGTH_BITS, IP_AT + TAG_BYTES), lit(LENGTH_BITS, IP_AT));
+    let first = packs.mux(outcome.completion.header_bytes.zext(LENGTH_BITS), ip_at);
     let rest = reg_like("rest", whole.payload);
-    let from = part.is_zero().mux(whole.payload, rest.q);
-    let (payload, remaining) = from.split(pick(
-        part,
-        &[ip_at, lit(LENGTH_BITS, ip_bytes), headers - ip_at - ip_bytes, rest.q.length],
-    ));
-    rest.load(stepped.q, remaining);
-    let (moves, offset) =
-        (part.bit(0), is_final.mux(lit(32, GRH_BYTES), lit(32, GRH_BYTES - ip_bytes)));
-    let access = Access {
-        purpose: whole.access.purpose.when(moves),
-        offset,
-        length: payload.length.when(moves),
-        ..whole.access
-    };
-    parts
-        .with((datagram.mux(Transfer { access, payload, last: is_final, ..whole }, whole), outcome))
+    let from = part.q.is_zero().mux(whole.payload, rest.q);
+    let (front, remaining) =
+        from.split(pick(part.q, &[first, lit(LENGTH_BITS, ip_bytes), headers - ip_at - ip_bytes]));
+    rest.load(parts.fire(), remaining);
+    let (payload, moves) = (is_final.mux(from, front), part.q.bit(0) | !datagram);
+    let offset = first_of(
+        [
+            (datagram, is_final.mux(lit(32, GRH_BYTES), lit(32, GRH_BYTES - ip_bytes))),
+            (
+                packs,
+                part.q.bit(0).mux(
+                    outcome.completion.immediate,
+                    whole.access.total & !lit(32, SLOT_BYTES - 1),
+                ),
+            ),
+        ],
+        whole.access.offset,
+    );
+    let length = (datagram | packs).mux(payload.length.when(moves), whole.access.length);
+    let access =
+        Access { purpose: whole.access.purpose.when(moves), offset, length, ..whole.access };
+    parts.with((Transfer { access, payload, last: is_final, ..whole }, outcome))
 }

@@ -10,8 +10,8 @@
 //! Each stage is an engine with a table of its own. PSNs in tables count from the connection's first
 //! PSN, so that a zeroed row is a new connection.
 //!
-//! The *close token* travels from the fetcher through the requester, completer, reporter, replies
-//! and segmenter. Each gives up what it holds for that connection, so none is left when it arrives.
+//! The *close token* travels from the fetcher through the requester, segmenter, completer, reporter,
+//! replies and segmenter again. Each gives up what it holds for that connection, so none is left when it arrives.
 
 mod atomics;
 mod completer;
@@ -19,6 +19,7 @@ mod completions;
 mod dispatch;
 mod fetcher;
 mod landing;
+mod lanes;
 mod ledger;
 mod numbers;
 mod pacer;
@@ -30,6 +31,7 @@ mod requester;
 mod responder;
 mod segmenter;
 mod timer;
+mod work_queues;
 
 pub use completions::Completed;
 use tidewire_spec::rings::signals::Doorbell;
@@ -37,16 +39,17 @@ use tidewire_spec::rings::signals::Doorbell;
 use crate::context::Context;
 use crate::control::TransportPorts;
 use crate::dma::Dma;
-use crate::link::{Incoming, Outgoing};
+use crate::link::{Incoming, Sending};
 use crate::rtl::*;
 use crate::stream::Stream;
 
-/// Connects the stages. Takes packets with their payload, and returns the same.
+/// Connects the stages. Takes packets with their payload, and returns those to send.
 pub fn transport(
     cx: &Context,
     dma: &mut Dma,
     (packets, payload): (Stream<Incoming>, Stream<Sig>),
-) -> ((Stream<Outgoing>, Stream<Sig>), TransportPorts) {
+    paused_lanes: Sig,
+) -> (Sending, TransportPorts) {
     let profile = &cx.profile;
     module("transport", || {
         let [send, receive, complete] = ["send", "receive", "complete"]
@@ -59,13 +62,24 @@ pub fn transport(
         let (release, releases) = Stream::later("release", zero(profile.connection_bits()));
         let (paces, [for_requests, for_replies]) =
             (module("paces", || pacer::paces(profile)), releases.fork());
-        let fetched = fetcher::fetcher(cx, dma, send.1, seeks, closes);
-        let requests = requester::requester(cx, &ledger, fetched, wakes, (&paces, for_requests));
+        let (lanes, closed) = (lanes::Lanes::new(paused_lanes), wire("closed", 1));
+        let closing = flag("closing", closes.fire(), closed.q);
+        let (work, attended) = fetcher::fetcher(cx, dma, &lanes, send.1, seeks, closes);
+        let requests = requester::requester(
+            cx,
+            &ledger,
+            &lanes,
+            (&work, attended),
+            wakes,
+            (&paces, for_requests),
+        );
         seek.connect(requests.seeks);
 
         let (reply, replies) = Stream::later("reply", replies::Reply::shape(profile));
-        let replies = replies::replies(cx, replies, (&paces, for_replies));
+        let replies = replies::replies(cx, &lanes, replies, (&paces, for_replies));
         let sent = segmenter::segmenter(cx, dma, requests.segments, replies);
+        lanes.schedule(cx, sent.passing, closing);
+        closed.drive(sent.closed);
 
         let (released, next_release) = pacer::pacer(cx, &paces, sent.charges);
         release.connect(released);
@@ -74,22 +88,24 @@ pub fn transport(
         let [responses, requests_in] = dispatch::dispatch(packets, landed.q);
         let acked = completer::completer(cx, &ledger, responses, [requests.notes, sent.notes]);
         wake.connect(acked.wakes);
-        let (arrivals, congested) = responder::responder(cx, requests_in, receive.1);
-        let outcomes = landing::landing(cx, dma, [acked.landings, arrivals], payload, landed);
+        let accepted = responder::responder(cx, requests_in, receive.1);
+        let outcomes =
+            landing::landing(cx, dma, [acked.landings, accepted.landings], payload, landed);
 
         ledger.placing[1].drive(outcomes.fire() & outcomes.data.ends_read);
 
         let drained = wire("drained", 1);
-        let (reports, answers) = reporter::reporter(cx, outcomes, drained.q);
+        let (reports, answers) =
+            reporter::reporter(cx, (outcomes, accepted.sources), sent.departures, drained.q);
         reply.connect(atomics::atomics(cx, dma, answers));
         let ports = TransportPorts {
             doorbells: [send.0, receive.0, complete.0],
             completed: completions::completions(cx, dma, reports, complete.1, drained),
             close,
-            closed: sent.closed,
-            congested,
+            closing,
+            congested: accepted.congested,
             timers: [acked.next_timer, next_release],
         };
-        ((sent.packets, sent.payload), ports)
+        (Sending { packets: sent.packets, payload: sent.payload, edits: requests.edits }, ports)
     })
 }

@@ -36,9 +36,9 @@ pub fn too_long(length: Sig) -> Sig {
     length.msb() & length.ne(MAX_MESSAGE_BYTES)
 }
 
-/// The index of the connection that a packet is for. Raw frames are for connection 0.
+/// The index of the connection that a packet is for.
 pub fn connection_of(profile: &Profile, packet: Incoming) -> Sig {
-    packet.qpn.low(profile.connection_bits()).when(!packet.raw)
+    packet.qpn.low(profile.connection_bits())
 }
 
 /// Whether a packet is for this use of its connection's index.

@@ -9,14 +9,13 @@ use tidewire_spec::tables::{MAX_RATE_EXPONENT, RATE_FRACTION_BITS, Table};
 
 use super::timer::sweep;
 use crate::context::{Context, TIME_BITS};
+use crate::link::FRAMING_BYTES;
 use crate::rtl::*;
 use crate::stream::{Outbox, Stream, by_priority};
 use crate::table::{Engine, Mirror};
 
 /// The bits of a time that lie below the microsecond.
 const FRACTION_BITS: usize = 14;
-/// What the wire takes besides headers and payload: ICRC, FCS, gap and preamble.
-const FRAMING_BYTES: usize = 28;
 
 bundle! {
     /// What the senders see of a connection's rate.

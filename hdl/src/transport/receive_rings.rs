@@ -26,6 +26,8 @@ pub struct ReceiveRing {
     pub index: Sig,
     /// That descriptor has been posted.
     pub has_buffer: Sig,
+    /// In a context: the index after the last free slot of eager memory.
+    pub eager_end: Sig,
     /// A pulse takes it.
     pub take: Wire,
     /// Keeps firmware out, from before the read until the descriptor is taken.
@@ -41,7 +43,10 @@ pub fn receive_rings(cx: &Context, doorbells: Stream<Doorbell<Sig>>) -> ReceiveR
         let tails = Mirror::new("tails", zero(INDEX_BITS), profile.connections);
         let (rung, bell) = (doorbells.take(!store.renewed.0), doorbells.data);
         let exists = bell.ring.lt(store.rows_in_use.zext(bell.ring.width()));
-        tails.show(rung & exists, bell.ring.low(bits), bell.index, store.renewed);
+        let eager_ends = Mirror::new("eager_ends", zero(INDEX_BITS), profile.connections);
+        for (mirror, chosen) in [(tails, !bell.alternate), (eager_ends, bell.alternate)] {
+            mirror.show(rung & exists & chosen, bell.ring.low(bits), bell.index, store.renewed);
+        }
         cx.count(Counter::BadDoorbells, rung & !exists);
 
         let (row, take) = (store.row, wire("take", 1));
@@ -53,6 +58,7 @@ pub fn receive_rings(cx: &Context, doorbells: Stream<Doorbell<Sig>>) -> ReceiveR
             ring: Ring::of(profile, row.settings),
             index: row.state,
             has_buffer: row.in_use & row.settings.valid & row.state.ne(tails.read(store.read.q)),
+            eager_end: eager_ends.read(store.read.q),
             take,
             locked: store.locked,
         }

@@ -12,11 +12,12 @@ use tidewire_spec::tables::Table;
 use tidewire_spec::tables::signals::ReplyRow;
 use tidewire_spec::wire::{AckKind, NO_CREDIT_COUNT, NakCode, Opcode, PSN_BITS};
 
+use super::lanes::Lanes;
 use super::pacer::Pace;
 use super::segmenter::{Kind, Segment};
 use crate::context::Context;
-use crate::dma::Purpose;
-use crate::link::Transport;
+use crate::dma::{List, Purpose};
+use crate::link::{Framing, Transport};
 use crate::rtl::*;
 use crate::stream::{Outbox, Stream, round_robin};
 use crate::table::{Engine, Mirror, Pool, Records, Turns};
@@ -35,6 +36,11 @@ bundle! {
         repeats: Sig,
         psn: Sig,
         aeth: Aeth<Sig>,
+        }
+
+    /// What a READ or an atomic asks for. An atomic's answer comes in place of the address.
+    pub struct Source {
+        reth: Reth<Sig>,
         /// The READ responses, less one.
         more: Sig,
     }
@@ -46,8 +52,7 @@ bundle! {
         /// The peer is owed a congestion notification.
         notifies: Sig,
         answer: Answer,
-        /// What a READ asks for. An atomic's answer is in place of the address.
-        source: Reth<Sig>,
+        source: Source,
     }
 
     /// A READ that waits.
@@ -98,7 +103,6 @@ impl Answer {
             repeats: low(),
             psn: zero(PSN_BITS),
             aeth: blank(),
-            more: zero(PSN_BITS),
         }
     }
 }
@@ -111,7 +115,7 @@ impl Reply {
             close: low(),
             notifies: low(),
             answer: Answer::shape(),
-            source: blank(),
+            source: Source { reth: blank(), more: zero(PSN_BITS) },
         }
     }
 }
@@ -128,6 +132,7 @@ pub fn refusal(status: Sig, msn: Sig) -> Aeth<Sig> {
 /// Turns `replies` into packets.
 pub fn replies(
     cx: &Context,
+    lanes: &Lanes,
     replies: Stream<Reply>,
     (paces, releases): (&Mirror<Pace>, Stream<Sig>),
 ) -> Stream<Segment> {
@@ -166,9 +171,9 @@ pub fn replies(
         let ([turn, brought, released], held) =
             ([0, 1, 2].map(|bit| from.bit(bit)), paces.read(engine.starting).held);
         let new_job = Job {
-            source,
+            source: source.reth,
             psn: answer.psn,
-            more: answer.more,
+            more: source.more,
             msn: answer.aeth.msn,
             repeats: answer.repeats,
             atomic: answer.atomic,
@@ -186,8 +191,11 @@ pub fn replies(
         let [busy, overlaps, goes_back] =
             [old.jobs.any(), overlaps, is_before(old.from)].delayed("facts");
         let wants_slot = brought & !close & answer.reads & (!overlaps | goes_back);
-        let [room, has_slot, new_slot] =
-            [outbox.empty, pool.available, pool.slot].sampled("room", loaded);
+        let lane = engine.row.settings.lane.low(profile.lane_bits());
+        let [has_box, paused, has_slot, new_slot] =
+            [outbox.empty, lanes.is_paused(lane), pool.available, pool.slot]
+                .sampled("room", loaded);
+        let room = has_box & !paused;
         let [last, job_psn] = [old.packet.eq(job.more), job.psn + old.packet].delayed("response");
 
         let appends = wants_slot & has_slot;
@@ -204,7 +212,13 @@ pub fn replies(
         let owes = brought & (close | (answer.acks & !keeps_nak & !old.owed.close));
         let owed =
             owes.mux(Owed { due: high(), close, psn: answer.psn, aeth: answer.aeth }, old.owed);
-        let settles = owed.due & !busy & !appends & !notify & room & (turn | !old.queued);
+        let settles = owed.due
+            & !busy
+            & !appends
+            & !notify
+            & has_box
+            & (owed.close | !paused)
+            & (turn | !old.queued);
 
         let count = old.jobs + (pops.fill(count.width()) | appends.zext(count.width()));
         let starts = appends & (flushes | old.jobs.eq(old.stale));
@@ -217,7 +231,7 @@ pub fn replies(
             stale: flushes.mux(old.jobs, old.stale - drops.zext(count.width())),
             packet: old.packet.plus(responds).when(!pops),
             from: first_of([(responds, job_psn + 1), (starts, answer.psn)], old.from),
-            to: appends.mux(answer.psn + answer.more + 1, old.to),
+            to: appends.mux(answer.psn + source.more + 1, old.to),
             owed: Owed { due: owed.due & !settles, ..owed },
             notify: notify & !warns,
             queued: wants_turn | (old.queued & !turn),
@@ -236,9 +250,16 @@ pub fn replies(
         links.write(done & appends & busy, old.tail, new_slot);
         pool.take.drive(done & appends);
         pool.give.drive((done & pops, old.head));
-        let wasted = !drops & !room;
+        let wasted = !drops & !has_box;
         turns.end(done & turn, wasted);
-        turns.join(done & wants_turn & turn.mux(!wasted, !old.queued), connection);
+        turns.join(done & wants_turn & turn.mux(!wasted, !old.queued), lane, connection);
+        // While lanes share the link, the next turn is chosen only once the wire can take its packet.
+        let waits = cx.addresses.q.port.shares & (turns.under_way | !outbox.empty | !lanes.open.q);
+        turns.allowed.drive(lanes.eligible.q.when(!waits));
+        let serving = (turns.under_way | !outbox.empty)
+            .zext(profile.lanes)
+            .shift_left(lane.sampled("served", done & turn));
+        lanes.backlog[1].drive(turns.waiting | serving);
         cx.count(Counter::RxReadPoolFull, done & wants_slot & !has_slot);
         cx.count(Counter::RepeatedResponses, done & responds & job.repeats);
 
@@ -262,13 +283,21 @@ pub fn replies(
         };
         let segment = Segment {
             connection,
+            lane,
             status: zero(4),
-            kind: Kind { raw: low(), seal: low(), is_reply: high(), close: settles & owed.close },
+            kind: Kind {
+                framing: Framing::shape(),
+                unreliable: low(),
+                fresh: low(),
+                signalled: low(),
+                is_reply: high(),
+                close: settles & owed.close,
+            },
             mtu: engine.row.settings.mtu,
             packet: old.packet,
             last,
             purpose: code(Purpose::RemoteRead),
-            listed: low(),
+            list: List::of(blank()),
             lkey: job.source.rkey,
             address: job.source.address,
             transport,

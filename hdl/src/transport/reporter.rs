@@ -12,16 +12,25 @@ use tidewire_spec::tables::signals::ReportRow;
 use super::atomics::Operands;
 use super::completions::Report;
 use super::landing::Outcome;
-use super::replies::{Answer, Reply, refusal};
+use super::replies::{Answer, Reply, Source, refusal};
 use crate::context::Context;
 use crate::rtl::*;
-use crate::stream::{Outbox, Stream};
+use crate::stream::{Outbox, Stream, by_priority};
 use crate::table::Engine;
 
 /// A connection sends at most one congestion notification in so many microseconds.
 const NOTIFY_INTERVAL_US: usize = 50;
 
 bundle! {
+    /// How a frame or a datagram that was to be sent has ended.
+    pub struct Departure {
+        connection: Sig,
+        status: Sig,
+        index: Sig,
+        /// It asks for an interrupt.
+        urgent: Sig,
+    }
+
     struct State {
         silenced: Sig,
         /// It has taken this receive descriptor, and not completed it.
@@ -32,11 +41,14 @@ bundle! {
     }
 }
 
+/// There is one of `sources` for each outcome that reads.
+///
 /// Returns what goes to completion rings, and what goes to the peer. The close token waits until
 /// earlier completions, and its own, have `drained` into the DMA engine, where a fence covers them.
 pub fn reporter(
     cx: &Context,
-    outcomes: Stream<Outcome>,
+    (outcomes, sources): (Stream<Outcome>, Stream<(Source, Operands)>),
+    departures: Stream<Departure>,
     drained: Sig,
 ) -> (Stream<Report>, Stream<(Reply, Operands)>) {
     let profile = &cx.profile;
@@ -45,7 +57,25 @@ pub fn reporter(
         let events = outcomes.filter(
             status.any() | close | takes | completes | congested | answer.acks | answer.reads,
         );
-        let events = events.map(|outcome| (outcome.connection, outcome));
+        let departures =
+            departures.map(|Departure { connection, status, index, urgent }| Outcome {
+                connection,
+                status,
+                close: low(),
+                takes: low(),
+                completes: high(),
+                congested: low(),
+                completion: Completion {
+                    queue: code(Queue::Send),
+                    index,
+                    solicited: urgent,
+                    ..outcomes.data.completion
+                },
+                answer: Answer { acks: low(), reads: low(), ..answer },
+                ..outcomes.data
+            });
+        let events =
+            by_priority(&[departures, events]).map(|next| (next.item.connection, next.item));
         let shape =
             State { silenced: low(), holding: low(), held: zero(INDEX_BITS), notified: zero(16) };
         let engine: Engine<_, ReportRow<Sig>, _> =
@@ -58,8 +88,6 @@ pub fn reporter(
             completes,
             congested,
             answer,
-            source,
-            operands,
             completion,
             ..
         } = engine.event;
@@ -81,7 +109,10 @@ pub fn reporter(
         };
         let (report_box, reply_box) = (Outbox::new("report"), Outbox::new("reply"));
         engine.commit(engine.after(1), report_box.empty & reply_box.empty, in_use, state);
-        cx.count(Counter::ConnectionFailures, engine.done & heard & fails);
+        cx.count(
+            Counter::ConnectionFailures,
+            engine.done & heard & fails & !status.is(Status::Closed),
+        );
 
         let queue = close
             .mux(old.holding.mux(code(Queue::Receive), code(Queue::Connection)), completion.queue);
@@ -101,12 +132,18 @@ pub fn reporter(
             psn: answer.psn,
             ..Answer::shape()
         };
-        let answer = fails.mux(nak, answer);
+        let (has_source, answer) = (answer.reads, fails.mux(nak, answer));
         let answers = close | notifies | (heard & (answer.acks | answer.reads));
         let replies = reply_box.send(
-            engine.done & answers,
-            (Reply { connection, close, notifies, answer, source }, operands),
+            engine.done & (answers | has_source),
+            (answer, [connection, close, notifies, answers, has_source]),
         );
+        let ((answer, [connection, close, notifies, answers, has_source]), (source, operands)) =
+            (replies.data, sources.data);
+        let replies = replies
+            .join_if(has_source, sources)
+            .filter(answers)
+            .with((Reply { connection, close, notifies, answer, source }, operands));
         let clear = flag(
             "clear",
             replies.valid & !replies.ready.q & report_box.empty & drained,

@@ -1,12 +1,16 @@
 //! What a send descriptor asks for, and the headers of its packets.
 
+use tidewire_spec::Profile;
+use tidewire_spec::packets::signals::Recipe;
+use tidewire_spec::packets::{MAX_EDITS, SEAL_BYTES};
 use tidewire_spec::rings::{MAX_FRAME_BYTES, Operation, Status};
 use tidewire_spec::tables::signals::RequesterRow;
 use tidewire_spec::wire::{Opcode, PSN_BITS};
 
 use super::numbers::{last_packet, mtu_bytes, too_long};
-use crate::dma::Fetched;
-use crate::link::Transport;
+use super::work_queues::Work;
+use crate::dma::LENGTH_BITS;
+use crate::link::{Framing, Transport};
 use crate::rtl::*;
 
 bundle! {
@@ -15,37 +19,54 @@ bundle! {
         status: Sig,
         /// It is a READ or an atomic: one packet, which only a response completes.
         is_read: Sig,
-        last_packet: Sig,
+        last_packet: Sig, framing: Framing,
     }
 }
 
 /// Checks a descriptor against the kind of its connection.
-pub fn asked(fetched: Fetched, row: RequesterRow<Sig>) -> Asked {
+pub fn asked(profile: &Profile, work: Work, row: RequesterRow<Sig>) -> Asked {
     use Operation::*;
-    let (descriptor, length) = (fetched.descriptor, fetched.descriptor.length);
+    let (descriptor, length) = (work.descriptor(), work.descriptor().length);
     let is = |operations: &[Operation]| descriptor.operation.is_one_of(operations);
-    let is_frame = is(&[Send]) & length.any() & length.le(MAX_FRAME_BYTES);
+    let recipe: Recipe<Sig> = decode(descriptor.rkey.when(lit(1, profile.packets)));
+    let is_frame =
+        is(&[Send]) & recipe.uses.mux(!recipe.saves & recipe.edits.le(MAX_EDITS), length.any());
+    let framed = length.low(LENGTH_BITS).zext(LENGTH_BITS + 1)
+        + recipe.last_byte.when(recipe.uses).zext(LENGTH_BITS + 1);
+    let most = |sealed: usize| {
+        pick(recipe.uses, &[0, 1].map(|byte| lit(LENGTH_BITS + 1, MAX_FRAME_BYTES - sealed - byte)))
+    };
+    let oversize = row.raw
+        & (length.above(LENGTH_BITS).any()
+            | framed.gt(descriptor.seal.mux(most(SEAL_BYTES), most(0))));
     let is_datagram = is(&[Send]) & length.le(mtu_bytes(row.mtu).zext(32));
     let is_atomic = is(&[CompareSwap, FetchAdd]);
     let is_message = (is(&[Send, Write, Read]) & !too_long(length)) | (is_atomic & length.eq(8));
     let valid = first_of([(row.raw, is_frame), (row.datagram, is_datagram)], is_message);
-    let status = fetched.status.any().mux(fetched.status, code(Status::BadDescriptor).when(!valid));
-    let sound = status.is_zero() & !row.raw;
+    let faults = [(!valid, Status::BadDescriptor), (oversize, Status::LocalLength)];
+    let status = work.status.any().mux(work.status, first_code(faults, Status::Ok));
+    let (sound, framed) = (work.status.is_zero() & valid & !row.raw, status.is_zero() & row.raw);
     Asked {
         status,
         is_read: sound & (is(&[Read]) | is_atomic),
         last_packet: last_packet(length, row.mtu).when(sound),
+        framing: Framing {
+            raw: row.raw,
+            seal: row.raw & descriptor.seal,
+            saves: framed & recipe.saves,
+            uses: framed & recipe.uses,
+        },
     }
 }
 
 /// The headers of a packet, but for its PSN and AckReq. `place` is whether it is first, and last.
 pub fn headers(
-    fetched: Fetched,
+    work: Work,
     (connection, row): (Sig, RequesterRow<Sig>),
     [first, last]: [Sig; 2],
 ) -> Transport {
     use Opcode::*;
-    let descriptor = fetched.descriptor;
+    let descriptor = work.descriptor();
     let place = cat([first, last, descriptor.has_immediate]);
     let by_place = |opcodes: [Opcode; 6]| {
         pick(place, &[0, 1, 2, 3, 0, 1, 4, 5].map(|index| code(opcodes[index])))
@@ -83,7 +104,5 @@ pub fn headers(
         row.datagram.mux(own_qpn, descriptor.operand.low(PSN_BITS)),
         descriptor.operand.above(PSN_BITS),
     ]);
-    // A request has no AETH. Its place carries the descriptor's index, in case the packet fails.
-    transport.aeth.msn = fetched.index.zext(PSN_BITS);
     transport
 }

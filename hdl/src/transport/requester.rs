@@ -6,20 +6,25 @@
 
 use tidewire_spec::Profile;
 use tidewire_spec::counters::Counter;
-use tidewire_spec::rings::INDEX_BITS;
+use tidewire_spec::headers::signals::Aeth;
+use tidewire_spec::packets::signals::Recipe;
+use tidewire_spec::packets::{EDITS_AT, MAX_EDITS};
+use tidewire_spec::rings::{INDEX_BITS, Status};
 use tidewire_spec::tables::Table;
 use tidewire_spec::tables::signals::RequesterRow;
 use tidewire_spec::wire::PSN_BITS;
 
 use super::completer::{Note, NoteKind};
-use super::fetcher::{Seek, Work};
+use super::fetcher::Seek;
+use super::lanes::Lanes;
 use super::ledger::{COARSE_BITS, Entry, Issued, Ledger, Link, READ_BITS};
 use super::pacer::Pace;
 use super::request::{asked, headers};
 use super::segmenter::{Kind, Segment};
+use super::work_queues::WorkQueues;
 use crate::context::Context;
-use crate::dma::{Purpose, outstanding_at};
-use crate::link::Transport;
+use crate::dma::{List, Purpose, outstanding_at};
+use crate::link::{Framing, Transport};
 use crate::rtl::*;
 use crate::stream::{Outbox, Stream, by_priority};
 use crate::table::{Engine, Mirror};
@@ -55,7 +60,7 @@ bundle! {
         issued: Issued,
         tail: Link,
         reads: Sig,
-        /// Its last packet asked for an ack, so it may pause.
+        /// Its last packet asked for an ack, so it may pause. An unreliable packet always counts as such.
         asked_for_ack: Sig,
         /// It waits for the completer, and for the pacer.
         parked: Sig,
@@ -88,24 +93,26 @@ pub struct Requests {
     pub segments: Stream<Segment>,
     pub seeks: Stream<Seek>,
     pub notes: Stream<Note>,
+    /// For each packet with any edits: how many, and all their words.
+    pub edits: Stream<[Sig; 2]>,
 }
 
-/// Serves `work` from the fetcher, which pulses `switched` when it changes connection.
+/// Serves `work` from the fetcher, which says whom it has `attended` to.
 pub fn requester(
     cx: &Context,
     ledger: &Ledger,
-    (work, switched): (Stream<Work>, Sig),
+    lanes: &Lanes,
+    (work, attended): (&WorkQueues, (Sig, [Sig; 2])),
     wakes: Stream<Wake>,
     (paces, releases): (&Mirror<Pace>, Stream<Sig>),
 ) -> Requests {
     let profile = &cx.profile;
     module("requester", || {
-        let (work, again) = work.revisit("work");
-        let boxes = ["segment", "seek", "note"].map(Outbox::new);
+        let boxes = ["segment", "seek", "note", "edits"].map(Outbox::new);
         let events = by_priority(&[
             wakes.map(|wake| (wake.connection, wake)),
             releases.map(|connection| (connection, wakes.data)),
-            work.offer.map(|next| (next.connection, wakes.data)),
+            work.offer.map(|connection| (connection, wakes.data)),
         ]);
         let events = events
             .map(|next| (next.item.0, ([next.source.bit(0), next.source.bit(1)], next.item.1)));
@@ -125,23 +132,28 @@ pub fn requester(
             Engine::new(cx, Table::Requester, profile.connections, shape, events);
         let (connection, ([woken, released], wake), row, old) =
             (engine.number, engine.event, engine.row.settings, engine.row.state);
-        let Work { close, fetched, .. } = work.held;
+        let (close, descriptor, unreliable) =
+            (work.held.close, work.held.descriptor(), row.raw | row.datagram);
         let (position, retired) = (old.position, ledger.retired.read(engine.starting));
         let (works, pace) = (!woken & !released, paces.read(engine.starting));
         let closes = works & close;
 
         // First cycle: where the connection stands.
         let index = position.index.low(ledger.index_bits);
-        let wanted =
-            works & !close & row.open & !old.parked & !old.paced & fetched.index.eq(position.index);
+        let wanted = works
+            & !close
+            & row.open
+            & !old.parked
+            & !old.paced
+            & work.held.index.eq(position.index);
         let in_flight = position.psn - cat([zero(COARSE_BITS), retired.unacked]);
         let window_full = (in_flight & !row.log2_window.mask_below(PSN_BITS)).any();
         let outstanding = old.issued.entered - retired.oldest;
         let facts = [
             wanted,
-            index.eq(old.issued.entered),
-            (index - retired.oldest).msb(),
-            window_full,
+            !unreliable & index.eq(old.issued.entered),
+            !unreliable & (index - retired.oldest).msb(),
+            !unreliable & window_full,
             (old.reads - retired.reads).ge(row.max_reads),
             old.reads.ne(retired.reads),
             outstanding,
@@ -150,7 +162,7 @@ pub fn requester(
         let (
             asked,
             [wanted, is_new, overtaken, window_full, reads_full, reading, outstanding, packet],
-        ) = (asked(fetched, row), facts).delayed("facts");
+        ) = (asked(profile, work.held, row), facts).delayed("facts");
 
         // Second cycle: whether it may send.
         let interval = position.psn.low(ACK_INTERVAL_LOG2);
@@ -158,13 +170,14 @@ pub fn requester(
         let alone = outstanding.is_zero();
         let has_slot =
             alone | (pool.available & outstanding.lt(pool.free.zext(outstanding.width())));
-        let fenced = wanted & is_new & fetched.descriptor.fence;
+        let fenced = wanted & is_new & descriptor.fence;
         let may_enter =
             !(fenced & reading) & has_slot & !(asked.is_read & (reads_full | ledger.reads_full));
         let stuck = overtaken
             | (window_full & (packet.is_zero() | interval.is_zero()))
             | (is_new & !may_enter);
-        let blocked = stuck | (pace.held & old.asked_for_ack);
+        let (held, paused) = (pace.held & old.asked_for_ack, lanes.is_paused(work.lane));
+        let blocked = stuck | held | paused;
         let last = asked.is_read | packet.eq(asked.last_packet);
         let end = position.first + asked.last_packet + 1;
         let next_slot = alone.mux(old.tail.other_own(), Link { number: pool.slot, shared: high() });
@@ -172,10 +185,16 @@ pub fn requester(
         let gives_way = contended.q
             & !last
             & position.psn.low(profile.by_width(ACK_INTERVAL_LOG2, ACK_INTERVAL_LOG2 + 1)).all();
-        let [segment_box, seek_box, note_box] = boxes.map(|outbox| outbox.empty);
+        let [segment_box, seek_box, note_box, edit_box] = boxes.map(|outbox| outbox.empty);
         // To park costs a new fetch, so a connection that is alone first waits a little where it is.
         let lingered = reg("lingered", LINGER_LOG2);
-        let lingers = wanted & blocked & !overtaken & !contended.q & !lingered.q.all();
+        let lingers = wanted
+            & blocked
+            & !overtaken
+            & !paused
+            & !contended.q
+            & !work.rivalled
+            & !lingered.q.all();
         let second = engine.after(1);
         // Behind a fence, the responses that have come must also have reached memory.
         let (fence, awaiting) = (second & fenced & !reading, reg("awaiting", 1));
@@ -183,9 +202,10 @@ pub fn requester(
             outstanding_at(cx, fence & !awaiting.q, ledger.placing[0].q, ledger.placing[1].q);
         awaiting.load(second & works, fence);
         let settles = fence & (placing | !awaiting.q);
-        let room = !works | (segment_box & note_box & !lingers & !settles);
-        let (next_slot, [room, stuck, blocked, gives_way]) =
-            (next_slot, [room, stuck, blocked, gives_way]).sampled("chosen", second);
+        let clear = (lanes.open.q & (edit_box | !asked.framing.uses)) | blocked | !wanted;
+        let room = !works | (segment_box & note_box & clear & !lingers & !settles);
+        let (next_slot, [room, stuck, held, blocked, gives_way]) =
+            (next_slot, [room, stuck, held, blocked, gives_way]).sampled("chosen", second);
         let [last, end, resent] =
             [last, end, position.psn.ne(old.issued.high)].delayed("sequenced");
 
@@ -210,12 +230,12 @@ pub fn requester(
             reads: old.reads.plus(enters & asked.is_read),
             asked_for_ack: sends.mux(ack_request, old.asked_for_ack),
             parked: woken.mux(wake.hold, old.parked | parks | closes),
-            paced: (old.paced & !released) | (pauses & !parks),
+            paced: (old.paced & !released) | (wanted & held & !parks),
             closed: closes,
         };
         let acts = room & (wanted | closes | heeded);
         engine.commit(engine.after(2), seek_box, acts, state);
-        again.drive((
+        work.ended.drive((
             engine.done & works,
             (wanted | closes) & (!room | (sends & !last & !gives_way)),
         ));
@@ -223,57 +243,81 @@ pub fn requester(
         awaiting.clear(done & works);
         let (sent, entered) = (done & sends, done & enters);
 
-        let entry = Entry {
-            end,
-            is_read: asked.is_read,
-            signalled: fetched.descriptor.signalled,
-            next: next_slot,
-        };
+        let entry =
+            Entry { end, is_read: asked.is_read, signalled: descriptor.signalled, next: next_slot };
         ledger.entries.write(entered, old.tail.address(connection), entry);
         pool.take.drive(entered & next_slot.shared);
         ledger.issued.show(done, connection, state.issued, engine.renewed);
         ledger.reads[0].drive(entered & asked.is_read);
-        ledger.sent.drive(sent);
+        ledger.sent.drive(sent & !unreliable);
         cx.count(Counter::Retransmitted, sent & resent);
 
         let steps_aside = done & (pauses | (sends & gives_way));
-        let changed = sent & connection.ne(connection.sampled("previous", sent));
-        contended.drive(flag("contended", switched | changed, steps_aside));
+        contended.drive(contention(attended, (sent, [work.lane, connection]), steps_aside));
         lingered.next(lingered.q.plus(!lingered.q.all()).when(!sent));
 
-        let descriptor = fetched.descriptor;
-        let headers = headers(fetched, (connection, row), [packet.is_zero(), last]);
+        // The close token follows the connection's packets. A packet ring hears where that left it.
+        let headers = headers(work.held, (connection, row), [packet.is_zero(), last]);
         let segment = Segment {
             connection,
-            status: asked.status,
-            kind: Kind { raw: row.raw, seal: descriptor.seal, is_reply: low(), close: low() },
+            lane: work.lane,
+            status: closes.mux(code(Status::Flushed), asked.status),
+            kind: Kind {
+                framing: Framing { raw: row.raw, ..asked.framing.when(!closes) },
+                unreliable,
+                fresh: !old.asked_for_ack,
+                signalled: descriptor.signalled,
+                is_reply: low(),
+                close: closes,
+            },
             mtu: row.mtu,
             packet,
             last,
             purpose: descriptor.inline.mux(code(Purpose::Attachment), code(Purpose::LocalRead)),
-            listed: descriptor.listed,
+            list: List::of(descriptor),
             lkey: descriptor.lkey,
             address: descriptor.local_address,
             transport: Transport {
-                psn: position.psn + row.first_psn,
+                psn: position.psn.when(!row.raw) + row.first_psn,
                 ack_request: ack_request & !row.datagram,
+                // A request has no AETH. Its place carries the descriptor's index, for the report.
+                aeth: Aeth { msn: position.index.zext(PSN_BITS), ..blank() },
                 ..headers
             },
         };
         let seek =
             Seek { connection, index: state.position.index, stop: state.parked | state.paced };
-        let kind = closes.mux(code(NoteKind::Close), code(NoteKind::Parked));
         let note = Note {
             connection,
-            kind,
+            kind: code(NoteKind::Parked),
             psn: segment.transport.psn,
             index: position.index,
             status: zero(4),
         };
+        let count = decode::<Recipe<Sig>>(descriptor.rkey).edits;
+        let edits = [count, work.held.image.above(8 * EDITS_AT).low(32 * MAX_EDITS)];
         Requests {
-            segments: boxes[0].send(sent, segment),
+            segments: boxes[0].send(sent | (done & closes), segment),
             seeks: boxes[1].send(steps_aside | (done & !works), seek),
-            notes: boxes[2].send(done & (parks | closes), note),
+            notes: boxes[2].send(done & parks, note),
+            edits: boxes[3].send(sent & asked.framing.uses & count.any(), edits),
         }
     })
+}
+
+/// Whether the lane of the latest work is shared: since a connection last stepped aside there, the
+/// fetcher has `attended` to another, or another has `sent`. Each is a pulse, a lane and a connection.
+fn contention(attended: (Sig, [Sig; 2]), sent: (Sig, [Sig; 2]), steps_aside: Sig) -> Sig {
+    let (lane, lanes) = (sent.1[0], 1 << sent.1[0].width());
+    let only = |pulse: Sig, lane: Sig| pulse.zext(lanes).shift_left(lane);
+    let [switched, changed] = [attended, sent].map(|(pulse, pair)| {
+        let (pulse, [lane, connection]) = (flag("served", pulse, high()), pair.delayed("served"));
+        let (previous, row) =
+            (Ram::new("previous", connection, lanes.max(2)), lane.zext(lane.width().max(1)));
+        previous.write(pulse, row, connection);
+        only(pulse & previous.read_now(row).ne(connection), lane)
+    });
+    let contended = reg("contended", lanes);
+    contended.next(switched | changed | (contended.q & !only(steps_aside, lane)));
+    pick(lane, &contended.q.chunks(1))
 }

@@ -4,7 +4,9 @@
 //! stage need not wait to hear of it.
 
 use tidewire_spec::counters::Counter;
-use tidewire_spec::headers::signals::{Aeth, Deth, Reth};
+use tidewire_spec::headers::JOB_VERSION;
+use tidewire_spec::headers::signals::{Aeth, Deth, JobHeader, Reth};
+use tidewire_spec::packets::SLOT_BYTES;
 use tidewire_spec::rings::signals::{Completion, Doorbell};
 use tidewire_spec::rings::{INDEX_BITS, Queue, Status};
 use tidewire_spec::tables::Table;
@@ -15,7 +17,7 @@ use super::atomics::Operands;
 use super::landing::{Landing, Outcome};
 use super::numbers::{connection_of, is_for, is_from_peer, last_packet, mtu_bytes, too_long};
 use super::receive_rings::receive_rings;
-use super::replies::Answer;
+use super::replies::{Answer, Source};
 use crate::context::Context;
 use crate::dma::Purpose;
 use crate::link::Incoming;
@@ -37,6 +39,7 @@ bundle! {
     }
 
     struct State {
+        /// In a context, these two are the next slot of eager memory, and the frames dropped.
         expected: Sig,
         msn: Sig,
         /// The expected packet has been NAKed, which is done only once.
@@ -44,13 +47,14 @@ bundle! {
         message: Message,
     }
 
-    /// What an opcode says. A raw frame or a datagram is a SEND of one packet.
+    /// What an opcode says. A raw frame, an eager packet or a datagram is a SEND of one packet.
     struct Form {
         is_send: Sig,
         is_write: Sig,
         is_read: Sig,
         is_atomic: Sig,
         is_datagram: Sig,
+        is_eager: Sig,
         is_notification: Sig,
         has_immediate: Sig,
         first: Sig,
@@ -58,13 +62,21 @@ bundle! {
     }
 }
 
-/// Serves `packets`, with buffers from the receive rings that `doorbells` announce. Also returns a
-/// pulse, with its connection, for each congestion notification.
+/// What the responder produces.
+pub struct Accepted {
+    pub landings: Stream<Landing>,
+    /// One for each landing whose answer reads. They go round the landing, which has no use for them.
+    pub sources: Stream<(Source, Operands)>,
+    /// Pulses, with its connection, for each congestion notification.
+    pub congested: (Sig, Sig),
+}
+
+/// Serves `packets`, with buffers from the receive rings that `doorbells` announce.
 pub fn responder(
     cx: &Context,
     packets: Stream<Incoming>,
     doorbells: Stream<Doorbell<Sig>>,
-) -> (Stream<Landing>, (Sig, Sig)) {
+) -> Accepted {
     let profile = &cx.profile;
     module("responder", || {
         let rings = receive_rings(cx, doorbells);
@@ -84,8 +96,12 @@ pub fn responder(
             Engine::new(cx, Table::Responder, profile.connections, shape, events);
         let ((packet, form), row, old) = (engine.event, engine.row.settings, engine.row.state);
         let (transport, length) = (packet.transport, packet.payload.length);
-        let (deth, unordered) =
-            (decode::<Deth<Sig>>(transport.reth.address), packet.raw | form.is_datagram);
+        let (deth, unordered) = (
+            decode::<Deth<Sig>>(transport.reth.address),
+            packet.raw | form.is_datagram | form.is_eager,
+        );
+        let job: JobHeader<Sig> = decode(cat([transport.reth.rkey, transport.reth.address]));
+        let is_context = row.context & profile.packets;
         rings.read.drive((engine.loaded, row.receive_ring.low(profile.connection_bits())));
         rings.locked.drive(engine.visiting);
 
@@ -94,9 +110,15 @@ pub fn responder(
             & is_from_peer(profile, packet, row.peer_ip, row.generation);
         let addressed =
             form.is_datagram & is_for(profile, packet, row.generation) & deth.qkey.eq(row.peer_ip);
-        let known = engine.row.in_use
-            & row.open
-            & first_of([(row.raw, packet.raw), (row.datagram, addressed)], reliable);
+        let is_open = engine.row.in_use & row.open;
+        let for_job = is_open
+            & is_context
+            & form.is_eager
+            & is_for(profile, packet, row.generation)
+            & job.version.eq(JOB_VERSION);
+        let steered = packet.raw | (for_job & job.job_key.eq(row.job_key));
+        let known = is_open
+            & first_of([(row.raw | is_context, steered), (row.datagram, addressed)], reliable);
         let continues =
             (form.is_send & old.message.is_send) | (form.is_write & old.message.is_write);
         let in_turn = form.first.mux(!old.message.is_send & !old.message.is_write, continues);
@@ -108,7 +130,11 @@ pub fn responder(
             (!unordered & (!in_turn | !sized | overlong), Status::InvalidRequest),
             (!allowed, Status::RemoteAccess),
         ];
-        let more = last_packet(transport.reth.length, row.mtu).when(form.is_read);
+        let (header_bytes, slot_bits) = (packet.header_bytes(), log2(SLOT_BYTES));
+        let more_slots =
+            (length + !header_bytes).above(slot_bits).when(length.above(slot_bits).any());
+        let more = last_packet(transport.reth.length, row.mtu).when(form.is_read)
+            | more_slots.when(is_context).zext(PSN_BITS);
         let [known, status, more, expected] =
             [known, first_code(faults, Status::Ok), more, old.expected + row.first_psn]
                 .delayed("facts");
@@ -118,8 +144,11 @@ pub fn responder(
             ((transport.psn - expected).when(!unordered), known & !form.is_notification);
         let needs_buffer =
             status.is_zero() & ((form.is_send & form.first) | (form.is_write & form.has_immediate));
+        let eager_full = is_context
+            & (rings.eager_end - old.expected.low(INDEX_BITS))
+                .le(more.low(more_slots.width()).zext(INDEX_BITS));
         let (is_next, lacks_buffer) =
-            (is_request & ahead.is_zero(), needs_buffer & !rings.has_buffer);
+            (is_request & ahead.is_zero(), needs_buffer & (!rings.has_buffer | eager_full));
         let verdicts = [
             is_next & !lacks_buffer,
             is_next & lacks_buffer,
@@ -152,13 +181,18 @@ pub fn responder(
         };
         let state = State {
             expected: old.expected + more.when(accepted) + accepted.zext(PSN_BITS),
-            msn: old.msn.plus(accepted & form.last),
+            msn: old.msn.plus(is_context.mux(not_ready, accepted & form.last)),
             refused: !accepted,
             message: accepted.mux(going_on, old.message),
         };
         let naks = !unordered & (not_ready | (early & !old.refused));
-        let outbox = Outbox::new("landing");
-        engine.commit(flag("decided", rings.loaded, high()), outbox.empty, accepted | naks, state);
+        let (outbox, source_box) = (Outbox::new("landing"), Outbox::new("source"));
+        engine.commit(
+            flag("decided", rings.loaded, high()),
+            outbox.empty & source_box.empty,
+            accepted | naks | (is_context & not_ready),
+            state,
+        );
         let (done, takes) = (engine.done, accepted & needs_buffer);
         rings.take.drive(done & takes);
 
@@ -181,12 +215,13 @@ pub fn responder(
             is_datagram: unordered,
             psn: refetches.mux(transport.psn, expected - duplicate.zext(PSN_BITS)),
             aeth: Aeth { kind, detail, msn: state.msn },
-            more,
         };
         let notified = known & form.is_notification;
         for (counter, event) in [
-            (Counter::RxNoConnection, !known & !packet.raw),
-            (Counter::RxNoBuffer, (packet.raw & !accepted) | (form.is_datagram & not_ready)),
+            (Counter::RxNoConnection, !known & !for_job),
+            (Counter::RxWrongJob, !known & for_job),
+            (Counter::RxNoBuffer, unordered & not_ready & !is_context),
+            (Counter::RxContextFull, not_ready & is_context),
             (Counter::RxDuplicates, duplicate),
             (Counter::RxOutOfSequence, early),
             (Counter::RxCongestion, notified),
@@ -202,8 +237,16 @@ pub fn responder(
             has_immediate: form.has_immediate,
             written: form.is_write,
             solicited: transport.solicited & !packet.raw,
-            immediate: transport.immediate,
-            source_qpn: deth.source_qpn,
+            immediate: is_context.mux(
+                cat([
+                    zero(slot_bits),
+                    old.expected.low(INDEX_BITS) & row.log2_eager.mask_below(INDEX_BITS),
+                ])
+                .zext(32),
+                transport.immediate,
+            ),
+            source_qpn: is_context.mux(old.msn, deth.source_qpn),
+            header_bytes: header_bytes.low(slot_bits),
             ..blank()
         };
         let outcome = Outcome {
@@ -216,13 +259,17 @@ pub fn responder(
             congested: is_request & !unordered & packet.congested,
             completion,
             answer,
-            source: message.target,
-            operands: Operands {
-                swaps: transport.is(&[Opcode::CompareSwap]),
-                operand: transport.operand,
-                compare: transport.compare,
-            },
         };
+        let operands = Operands {
+            swaps: transport.is(&[Opcode::CompareSwap]),
+            operand: transport.operand,
+            compare: transport.compare,
+        };
+        // A context's buffer runs from eager memory to the last byte of this frame's header slot.
+        let header_slot =
+            rings.ring.access(profile, SLOT_BYTES, rings.index, low()).address.low(32);
+        let context =
+            Reth { address: zero(64), rkey: row.peer_ip, length: header_slot | (SLOT_BYTES - 1) };
         let purposes = [
             (form.is_send, Purpose::LocalWrite),
             (form.is_write, Purpose::RemoteWrite),
@@ -230,6 +277,8 @@ pub fn responder(
         ];
         let landing = Landing {
             raw: packet.raw,
+            packs: sound & is_context,
+            target: is_context.mux(context, message.target),
             datagram: sound & form.is_datagram,
             tagged: packet.tagged,
             payload: packet.payload,
@@ -240,10 +289,12 @@ pub fn responder(
             last: form.last,
             outcome,
         };
-        (
-            outbox.send(done & (accepted | answer.acks | reads | length.any()), landing),
-            (done & notified, engine.number),
-        )
+        let sources = source_box.send(done & reads, (Source { reth: target, more }, operands));
+        Accepted {
+            landings: outbox.send(done & (accepted | answer.acks | reads | length.any()), landing),
+            sources: sources.queue("sources", profile, profile.by_width(1, 64)),
+            congested: (done & notified, engine.number),
+        }
     })
 }
 
@@ -251,12 +302,15 @@ fn form(Incoming { raw, transport, .. }: Incoming) -> Form {
     use Opcode::*;
     let is = |opcodes: &[Opcode]| !raw & transport.is(opcodes);
     let (is_datagram, is_atomic) = (!raw & transport.is_datagram(), !raw & transport.is_atomic());
+    let is_eager = is(&[Eager]);
     let only = raw
+        | is_eager
         | is_datagram
         | is_atomic
         | is(&[SendOnly, SendOnlyImmediate, WriteOnly, WriteOnlyImmediate, ReadRequest]);
     Form {
         is_send: raw
+            | is_eager
             | is_datagram
             | is(&[
                 SendFirst,
@@ -277,6 +331,7 @@ fn form(Incoming { raw, transport, .. }: Incoming) -> Form {
         is_read: is(&[ReadRequest]),
         is_atomic,
         is_datagram,
+        is_eager,
         is_notification: is(&[Congestion]),
         has_immediate: !raw & transport.has_immediate(),
         first: only | is(&[SendFirst, WriteFirst]),

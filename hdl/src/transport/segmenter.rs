@@ -1,26 +1,34 @@
 //! Reads the payload of any one packet of any message, for requests and READ responses alike.
 //!
-//! It keeps no state, so resending and resuming are nothing special. A request that fails here is
-//! reported to the completer, and a READ response that fails becomes a NAK.
+//! It keeps no place in a message, so resending and resuming are nothing special. A reliable request
+//! that fails here is reported to the completer, and a READ response that fails becomes a NAK. A frame
+//! or a datagram is over once it has been read, and after one fails, its connection sends no more.
 
 use tidewire_spec::counters::Counter;
+use tidewire_spec::headers::CRC_BYTES;
 use tidewire_spec::headers::signals::Reth;
-use tidewire_spec::rings::{INDEX_BITS, Status};
+use tidewire_spec::rings::{INDEX_BITS, MAX_FRAME_BYTES, Status};
 use tidewire_spec::wire::Opcode;
 
 use super::completer::{Note, NoteKind};
+use super::lanes::Passing;
 use super::numbers::{mtu_bytes, offset_of};
 use super::replies::refusal;
+use super::reporter::Departure;
 use crate::context::Context;
-use crate::dma::{Access, Dma, LENGTH_BITS, Span, Transfer};
-use crate::link::{Outgoing, Transport};
+use crate::dma::{Access, Dma, LENGTH_BITS, List, Span, Transfer};
+use crate::link::{Framing, Outgoing, Transport};
 use crate::rtl::*;
 use crate::stream::{Stream, round_robin};
+
+/// A packet of 2^this bytes takes the wire longer than it takes to charge its lane.
+const LONG_LOG2: usize = 9;
 
 bundle! {
     /// One packet to send. Its RETH describes the whole message.
     pub struct Segment {
         connection: Sig,
+        lane: Sig,
         /// It has failed already.
         status: Sig,
         kind: Kind,
@@ -30,7 +38,7 @@ bundle! {
         last: Sig,
         /// Where the message is in memory.
         purpose: Sig,
-        listed: Sig,
+        list: List,
         lkey: Sig,
         address: Sig,
         transport: Transport,
@@ -38,10 +46,13 @@ bundle! {
 
     /// What a segment is, if it is no reliable request.
     pub struct Kind {
-        raw: Sig,
-        seal: Sig,
+        framing: Framing,
+        /// It is a frame or a datagram, its connection's first, and reported even if it succeeds.
+        unreliable: Sig,
+        fresh: Sig,
+        signalled: Sig,
         is_reply: Sig,
-        /// It is no packet, but the close token.
+        /// It is no packet, but the close token: on its way to the completer, or at its end.
         close: Sig,
     }
 }
@@ -51,6 +62,8 @@ pub struct Sent {
     pub packets: Stream<Outgoing>,
     pub payload: Stream<Sig>,
     pub notes: Stream<Note>,
+    pub departures: Stream<Departure>,
+    pub passing: Passing,
     /// Each packet that counts against a rate: its connection, and its headers and payload in bytes.
     pub charges: Stream<[Sig; 2]>,
     /// Pulses when the close token arrives.
@@ -71,6 +84,10 @@ pub fn segmenter(
             .half("segment");
         let (segment, offset) = segments.data;
         let Segment { connection, status, kind, transport, .. } = segment;
+        let is_long =
+            |segment: Segment| !segment.last | segment.transport.reth.length.above(LONG_LOG2).any();
+        let uncharged = any([requests, replies, segments.with(segment)]
+            .map(|stream| stream.valid & is_long(stream.data)));
         let reth = Reth {
             address: transport.reth.address + offset.zext(64),
             length: transport.reth.length - offset,
@@ -89,35 +106,65 @@ pub fn segmenter(
             length,
             at_end: low(),
         };
-        let at = transport.payload_at(cx.addresses.q.port.vlan.any()).when(!kind.raw);
+        let at = kind.framing.payload_at(cx, transport);
         let payload =
             Span { lane: at.low(log2(cx.profile.beat_bytes())), length, continued: low() };
-        let transfer = Transfer { status, access, listed: segment.listed, payload, last: high() };
+        let transfer = Transfer { status, access, list: segment.list, payload, last: high() };
         let tag = (Transport { reth, ..transport }, ((connection, kind), payload));
-        let [loads, charges] =
-            segments.with(((transfer, tag), at)).register("transfer", &cx.profile).fork();
-        let ((transfer, (transport, _)), at) = charges.data;
+        let [loads, charges] = segments
+            .with(((transfer, tag), [at, segment.lane]))
+            .register("transfer", &cx.profile)
+            .fork();
+        let ((transfer, (transport, ((_, kind), _))), [at, lane]) = charges.data;
+        // The framing that is added to every charge includes an ICRC, which a plain frame lacks.
+        let bytes = at + transfer.payload.length
+            - lit(LENGTH_BITS, CRC_BYTES).when(kind.framing.is_plain());
+        let charges = charges.filter(transfer.status.is_zero() & !kind.close);
+        let uncharged =
+            uncharged | (charges.valid & transfer.payload.length.above(LONG_LOG2).any());
+        let charge = (charges.fire(), [lane, bytes]);
         let charges = charges.filter(!transport.is(&[Opcode::Acknowledge, Opcode::Congestion]));
-        let charges =
-            charges.with([transfer.access.connection, at + transfer.payload.length]).half("charge");
-        let (loaded, beats) = dma.load(loads.map(|(load, _)| load));
+        let charges = charges.with([transfer.access.connection, bytes]).half("charge");
 
-        let (status, (transport, ((connection, Kind { raw, seal, is_reply, close }), payload))) =
-            loaded.data;
-        let failed = status.any();
-        let [packets, notes] = loaded.fork();
-        let kind = failed.mux(code(NoteKind::Failed), code(NoteKind::Sent));
+        let (loaded, (beats, waiting)) = dma.load(loads.map(|(load, _)| load));
+        // While the wire keeps up, one frame arrives as another leaves.
+        let backed_up = flag(
+            "backed_up",
+            waiting.gt(MAX_FRAME_BYTES * 5 / 4 / cx.profile.beat_bytes()),
+            high(),
+        );
+        let passing = Passing { charge, uncharged, backed_up };
+
+        let (status, (transport, ((connection, kind), payload))) = loaded.data;
+        let (Kind { framing, unreliable, is_reply, close, .. }, index) =
+            (kind, transport.aeth.msn.low(INDEX_BITS));
+        let halted = Ram::new("halted", low(), cx.profile.connections);
+        let was_halted = unreliable & !kind.fresh & halted.read_now(connection);
+        let failed = status.any() | was_halted;
+        halted.write(loaded.fire() & unreliable, connection, failed);
+
+        let [packets, departures, notes] = loaded.fork();
+        let departure = Departure {
+            connection,
+            status: (framing.raw & status.is(Status::Flushed)).mux(code(Status::Closed), status),
+            index,
+            urgent: framing.raw & transport.solicited,
+        };
+        let departures =
+            departures.filter(unreliable & !was_halted & (status.any() | kind.signalled));
         let note = Note {
             connection,
-            kind,
+            kind: close.mux(code(NoteKind::Close), code(NoteKind::Failed)),
             psn: transport.psn,
-            index: transport.aeth.msn.low(INDEX_BITS),
+            index,
             status,
         };
         let notes = notes
-            .filter(!is_reply & (failed | raw | transport.is_datagram()))
+            .filter(!is_reply & (close | (status.any() & !unreliable)))
+            .gate(!departures.valid)
             .with(note)
             .half("note");
+
         let nak = Transport {
             opcode: code(Opcode::Acknowledge),
             aeth: refusal(status, transport.aeth.msn),
@@ -127,8 +174,7 @@ pub fn segmenter(
         cx.count(Counter::TxCongestion, loaded.fire() & transport.is(&[Opcode::Congestion]));
         let packet = Outgoing {
             send,
-            raw,
-            seal,
+            framing,
             discard: failed,
             connection,
             transport: failed.mux(nak, transport),
@@ -138,8 +184,10 @@ pub fn segmenter(
             packets: packets.with(packet),
             payload: beats,
             notes,
+            departures: departures.with(departure).half("departure"),
+            passing,
             charges,
-            closed: loaded.fire() & close,
+            closed: loaded.fire() & close & is_reply,
         }
     })
 }

@@ -28,6 +28,8 @@ pub struct Memory {
     pub poisoned: Vec<Range<usize>>,
     /// The cycle in which a write last took effect.
     pub last_write: u64,
+    /// Reads and writes, so far.
+    pub bursts: u64,
     beat_bytes: usize,
     latency: u64,
     pub stalls: f64,
@@ -56,6 +58,7 @@ impl Memory {
             pages: Pages::new(config.profile.address_bits),
             poisoned: vec![],
             last_write: 0,
+            bursts: 0,
             beat_bytes: config.profile.beat_bytes(),
             latency: config.memory_latency.into(),
             stalls: config.memory_stalls,
@@ -132,7 +135,7 @@ impl Memory {
     }
 
     fn take_burst(
-        &self,
+        &mut self,
         model: &Model,
         [valid, ready, address, more]: [Port; 4],
         cycle: u64,
@@ -143,6 +146,7 @@ impl Memory {
                 address as usize % 4096 + beats * self.beat_bytes <= 4096,
                 "a burst at {address:#x} crosses a 4 KiB boundary"
             );
+            self.bursts += 1;
             Burst { address, beats, due: cycle + self.latency }
         })
     }
@@ -157,8 +161,10 @@ impl Memory {
             self.offering[0] = false;
         }
         self.offering[1] &= !model.is_high(self.b[1]);
-        self.reads.extend(self.take_burst(model, self.ar, cycle));
-        self.writes.extend(self.take_burst(model, self.aw, cycle));
+        let [read, write] =
+            [self.ar, self.aw].map(|channel| self.take_burst(model, channel, cycle));
+        self.reads.extend(read);
+        self.writes.extend(write);
         let [valid, ready, data, strobes, last] = self.w;
         if model.is_high(valid) && model.is_high(ready) {
             let mut beat = [0; WIDEST_BEAT];

@@ -1,7 +1,6 @@
 //! A host's DMA memory, and where it lies on its card's bus.
 #![allow(unsafe_code, reason = "the driver and the simulated bus share this memory")]
 
-use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
@@ -9,6 +8,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::rc::Rc;
 
+use memmap2::{MmapOptions, MmapRaw};
 use tidewire_host::DmaMemory;
 
 const PAGE: usize = 4096;
@@ -27,15 +27,16 @@ struct Allocation {
     /// Where each of its pieces is mapped, and their size if they are pages.
     pieces: Vec<u64>,
     page_bytes: Option<usize>,
-    bytes: NonNull<[u8]>,
-    /// What was allocated, which has room to align `bytes`.
-    block: (NonNull<u8>, Layout),
+    memory: MmapRaw,
 }
 
 // SAFETY: the memory is zeroed and aligned, and only `Pages` reaches it besides the driver.
 unsafe impl DmaMemory for Allocation {
     fn bytes(&self) -> NonNull<[u8]> {
-        self.bytes
+        NonNull::slice_from_raw_parts(
+            NonNull::new(self.memory.as_mut_ptr()).expect("it is mapped"),
+            self.memory.len(),
+        )
     }
 
     fn bus_address(&self) -> u64 {
@@ -56,8 +57,6 @@ unsafe impl DmaMemory for Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         self.pieces.iter().for_each(|piece| _ = self.pages.mapped.borrow_mut().remove(piece));
-        // SAFETY: it was allocated like this, and the bus can no longer reach it.
-        unsafe { dealloc(self.block.0.as_ptr(), self.block.1) }
     }
 }
 
@@ -103,26 +102,22 @@ impl Pages {
         bytes: usize,
         page_bytes: Option<usize>,
     ) -> io::Result<Box<dyn DmaMemory>> {
-        let exhausted = || io::Error::from(io::ErrorKind::OutOfMemory);
         let length = bytes
             .checked_next_multiple_of(PAGE)
             .filter(|&length| length < 1 << 40)
-            .ok_or_else(exhausted)?;
-        // With no alignment asked for, the system hands out pages that cost nothing until they are used.
-        let layout = Layout::array::<u8>(length + PAGE).map_err(|_| exhausted())?;
-        // SAFETY: the size is not zero, and the aligned start leaves `length` bytes of the block.
-        let (block, start) = unsafe {
-            let block = NonNull::new(alloc_zeroed(layout)).ok_or_else(exhausted)?;
-            (block, block.add(block.align_offset(PAGE)))
-        };
-        let bytes = NonNull::slice_from_raw_parts(start, length);
-        let mut allocation = Allocation {
-            pages: self.clone(),
-            pieces: vec![],
-            page_bytes,
-            bytes,
-            block: (block, layout),
-        };
+            .ok_or(io::ErrorKind::OutOfMemory)?;
+        self.place(MmapOptions::new().len(length).no_reserve_swap().map_anon()?.into(), page_bytes)
+    }
+
+    /// Puts memory that another process also has on the bus.
+    pub fn share(&self, memory: MmapRaw) -> io::Result<Box<dyn DmaMemory>> {
+        self.place(memory, None)
+    }
+
+    fn place(&self, memory: MmapRaw, page_bytes: Option<usize>) -> io::Result<Box<dyn DmaMemory>> {
+        let exhausted = || io::Error::from(io::ErrorKind::OutOfMemory);
+        let mut allocation = Allocation { pages: self.clone(), pieces: vec![], page_bytes, memory };
+        let (start, length) = (allocation.bytes().cast::<u8>(), allocation.memory.len());
         let (page, first) = page_bytes.map_or((PAGE, length), |page| (page, PAGE));
         let mut end = length;
         for from in (first..length).step_by(page).rev().chain([0]) {
@@ -157,6 +152,23 @@ impl Pages {
     pub fn host_range(&self, address: u64, length: usize) -> Range<usize> {
         let start = self.find(address, length).addr();
         start..start + length
+    }
+
+    /// The bus address of each copy of `wanted` that starts on a multiple of four.
+    pub fn search(&self, wanted: &[u8]) -> Vec<u64> {
+        let mut found = vec![];
+        for (&start, piece) in self.mapped.borrow().iter() {
+            let mut bytes = vec![0; piece.len()];
+            self.read(start, &mut bytes);
+            found.extend(
+                (start..)
+                    .zip(bytes.windows(wanted.len()))
+                    .step_by(4)
+                    .filter(|(_, run)| *run == wanted)
+                    .map(|(address, _)| address),
+            );
+        }
+        found
     }
 
     pub fn read(&self, address: u64, into: &mut [u8]) {

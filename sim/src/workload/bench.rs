@@ -6,7 +6,8 @@ use rand::rngs::SmallRng;
 use rand::{RngCore, SeedableRng};
 use tidewire_spec::rings::MAX_MESSAGE_BYTES;
 
-use super::flow::{Flow, Messages, Shape, run};
+use super::flow::{Flow, Messages, Shape, Traffic, run};
+use super::frames::{Frames, OVERHEAD_BYTES};
 use super::{Latency, Operation, Report, Testbed};
 use crate::Error;
 
@@ -20,11 +21,11 @@ const MOST_BYTES: usize = 4 << 30;
 pub struct Bench {
     /// How messages travel.
     pub operation: Operation,
-    /// The length of each. An atomic's is 8.
+    /// The length of each. An atomic's is 8, and a packet's is that of its frame.
     pub size: usize,
     /// How many, from each sender.
     pub count: u64,
-    /// How many connections share them, from each sender.
+    /// How many connections, or packet rings, share them, from each sender.
     pub connections: usize,
     /// The last card sends as much back at the same time, on connections of its own.
     pub both_ways: bool,
@@ -115,16 +116,23 @@ pub fn bench(
 
     let flow = |&route| {
         let shape = Shape { operation, route, message_bytes: size, connections, depth, rate_limit };
-        Flow::new(testbed, shape, Pattern { size, count, expected: vec![0; size] })
+        let pattern = |size| Pattern { size, count, expected: vec![0; size] };
+        Ok::<Box<dyn Traffic>, Error>(match operation {
+            Operation::Packet => {
+                Box::new(Frames::new(testbed, shape, pattern(size.saturating_sub(OVERHEAD_BYTES)))?)
+            }
+            _ => Box::new(Flow::new(testbed, shape, pattern(size))?),
+        })
     };
     let mut flows = routes.iter().map(flow).collect::<Result<Vec<_>, _>>()?;
+    let mut flows: Vec<&mut dyn Traffic> = flows.iter_mut().map(|flow| &mut **flow as _).collect();
     let (mut progress, mut start, mut samples, mut slowest_share) =
         (Progress::default(), None, [vec![], vec![]], None);
-    let between = |flows: &[Flow<Pattern>]| {
+    let between = |flows: &[&mut dyn Traffic]| {
         let (arrived, now) =
-            (flows.iter().map(|flow| flow.tally.messages).sum(), testbed.simulation.now());
-        if flows.len() > 1 && flows.iter().any(|flow| flow.tally.messages == count) {
-            let slowest = flows.iter().map(|flow| flow.tally.messages).min().unwrap_or(0);
+            (flows.iter().map(|flow| flow.tally().0.messages).sum(), testbed.simulation.now());
+        if flows.len() > 1 && flows.iter().any(|flow| flow.tally().0.messages == count) {
+            let slowest = flows.iter().map(|flow| flow.tally().0.messages).min().unwrap_or(0);
             slowest_share.get_or_insert(slowest as f64 * flows.len() as f64 / arrived as f64);
         }
         let world = testbed.simulation.0.borrow();

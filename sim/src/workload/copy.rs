@@ -35,7 +35,7 @@ pub fn copy(
     source: impl Read,
     destination: impl Write,
 ) -> Result<Report, Error> {
-    if operation == Operation::Atomic {
+    if !Operation::ALL.contains(&operation) {
         return Err(Error::Invalid("a file goes by write, read or send".into()));
     }
     let shape = Shape {
@@ -46,8 +46,8 @@ pub fn copy(
         connections: 1,
         depth: CHUNKS_IN_FLIGHT,
     };
-    let mut flows = [Flow::new(testbed, shape, Stream { source, destination })?];
-    let report = testbed.measure(|| run(testbed, &mut flows, |_| Ok(())))?;
-    flows[0].messages.destination.flush()?;
+    let mut flow = Flow::new(testbed, shape, Stream { source, destination })?;
+    let report = testbed.measure(|| run(testbed, &mut [&mut flow], |_| Ok(())))?;
+    flow.messages.destination.flush()?;
     Ok(report)
 }

@@ -18,6 +18,25 @@ pub(super) trait Messages {
     fn consume(&mut self, number: u64, data: &[u8]) -> Result<(), Error>;
 }
 
+/// Messages on their way from one host to another.
+pub(super) trait Traffic {
+    /// What has arrived, and at which card.
+    fn tally(&self) -> (&Tally, usize);
+
+    fn is_finished(&self) -> bool;
+
+    /// Why it is not finished, when nothing moves any more.
+    fn stalled(&self) -> Error {
+        Error::Stalled
+    }
+
+    /// Starts the messages for which there is room.
+    fn start(&mut self) -> Result<(), Error>;
+
+    /// Hands over the messages that have arrived. Returns whether anything has ended.
+    fn collect(&mut self) -> Result<bool, Error>;
+}
+
 /// The size of a flow.
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
@@ -33,7 +52,7 @@ pub(super) struct Shape {
 
 /// Message `n` takes slot `n` modulo their count, on connection `n` modulo theirs.
 pub(super) struct Flow<'a, M> {
-    pub tally: Tally,
+    tally: Tally,
     pub messages: M,
     testbed: &'a Testbed,
     shape: Shape,
@@ -110,16 +129,21 @@ impl<'a, M: Messages> Flow<'a, M> {
         })
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.exhausted && self.outstanding == 0
-    }
-
     fn slot(&self, number: u64) -> usize {
         (number % self.free.len() as u64) as usize
     }
+}
 
-    /// Starts a message in each free slot.
-    pub fn start(&mut self) -> Result<(), Error> {
+impl<M: Messages> Traffic for Flow<'_, M> {
+    fn tally(&self) -> (&Tally, usize) {
+        (&self.tally, self.shape.route[1])
+    }
+
+    fn is_finished(&self) -> bool {
+        self.exhausted && self.outstanding == 0
+    }
+
+    fn start(&mut self) -> Result<(), Error> {
         let (first, count) = (self.produced, self.connections.len());
         while !self.exhausted {
             let (id, slot) = (self.produced, self.slot(self.produced));
@@ -139,7 +163,7 @@ impl<'a, M: Messages> Flow<'a, M> {
             }
             self.posted[slot] = self.testbed.simulation.now();
             let work = match self.shape.operation {
-                Operation::Send => Work::Send,
+                Operation::Send | Operation::Packet => Work::Send,
                 Operation::Write => Work::Write(self.exposed.remote(offset)),
                 Operation::Read => Work::Read(self.exposed.remote(offset)),
                 Operation::Atomic => Work::FetchAdd(self.exposed.remote(offset), 1),
@@ -156,8 +180,7 @@ impl<'a, M: Messages> Flow<'a, M> {
         Ok(())
     }
 
-    /// Hands over the messages that have arrived. Returns whether any request has ended.
-    pub fn collect(&mut self) -> Result<bool, Error> {
+    fn collect(&mut self) -> Result<bool, Error> {
         let before = self.outstanding;
         while let Some(done) = self.queues[1].poll().or_else(|| self.queues[0].poll()) {
             let (slot, length) = (self.slot(done.id), done.buffer.len());
@@ -203,28 +226,35 @@ impl<'a, M: Messages> Flow<'a, M> {
 }
 
 /// Runs `flows` to their ends. `between` is called before each round of new messages.
-pub(super) fn run<M: Messages>(
+pub(super) fn run(
     testbed: &Testbed,
-    flows: &mut [Flow<M>],
-    mut between: impl FnMut(&[Flow<M>]) -> Result<(), Error>,
+    flows: &mut [&mut dyn Traffic],
+    mut between: impl FnMut(&[&mut dyn Traffic]) -> Result<(), Error>,
 ) -> Result<Tally, Error> {
     // Far longer than any retries take, and free to wait for, as idle time is skipped.
     const PATIENCE: Duration = Duration::from_secs(3600);
     loop {
         between(flows)?;
-        flows.iter_mut().try_for_each(Flow::start)?;
-        if flows.iter().all(Flow::is_finished) {
+        flows.iter_mut().try_for_each(|flow| flow.start())?;
+        if flows.iter().all(|flow| flow.is_finished()) {
             let (mut all, mut into) = (Tally::default(), vec![0; testbed.cards.len()]);
-            for Flow { tally, shape, .. } in flows {
+            for (tally, to) in flows.iter().map(|flow| flow.tally()) {
                 (all.bytes, all.messages) =
                     (all.bytes + tally.bytes, all.messages + tally.messages);
                 all.times += &tally.times;
-                into[shape.route[1]] += tally.wire_ps;
+                into[to] += tally.wire_ps;
             }
             return Ok(Tally { wire_ps: into.into_iter().max().unwrap_or(0), ..all });
         }
-        let collect =
-            || flows.iter_mut().map(Flow::collect).find(|ended| !matches!(ended, Ok(false)));
-        testbed.simulation.run_until(PATIENCE, collect).ok_or(Error::Stalled)??;
+        let collect = || {
+            flows.iter_mut().map(|flow| flow.collect()).find(|ended| !matches!(ended, Ok(false)))
+        };
+        let Some(ended) = testbed.simulation.run_until(PATIENCE, collect) else {
+            return Err(flows
+                .iter()
+                .find(|flow| !flow.is_finished())
+                .map_or(Error::Stalled, |flow| flow.stalled()));
+        };
+        ended?;
     }
 }

@@ -6,6 +6,7 @@
 mod bench;
 mod copy;
 mod flow;
+mod frames;
 mod testbed;
 
 pub use bench::{Bench, Progress, bench};
@@ -23,6 +24,8 @@ pub enum Operation {
     Send,
     /// Card 1 fetches each, of 8 bytes, with a fetch-and-add. Only for benchmarks.
     Atomic,
+    /// Card 0 sends each as a UDP frame, from a packet ring to a context. Only for benchmarks.
+    Packet,
 }
 
 impl Operation {

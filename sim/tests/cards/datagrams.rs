@@ -15,7 +15,7 @@ fn ends(pair: &Pair) -> ([Connection; 2], Path) {
     let ends = pair
         .queues
         .each_ref()
-        .map(|queue| queue.datagrams(Depth::default(), Mtu::Bytes4096, QKEY).unwrap());
+        .map(|queue| queue.datagrams(Depth::default(), &pair.options, QKEY).unwrap());
     (ends, pair.cards[0].path(Simulation::address(1).ip, &Options::default()).unwrap())
 }
 

@@ -287,7 +287,10 @@ impl Lab {
 
     fn datagrams(&mut self) {
         const QKEY: u32 = 0x1111_1111;
-        let mut own = self.queue.datagrams(Depth::default(), Mtu::Bytes4096, QKEY).unwrap();
+        let mut own = self
+            .queue
+            .datagrams(Depth::default(), &Options { mtu: Mtu::Bytes4096, ..options() }, QKEY)
+            .unwrap();
         let (own_qpn, qpn) =
             (own.endpoint().qpn, self.linux.ask(&format!("datagrams {QKEY}"))[0] as u32);
         let path = self.card.path(Simulation::address(1).ip, &options()).unwrap();

@@ -1,12 +1,16 @@
 //! The real driver and firmware, against the Verilated gateware.
 
+mod contexts;
 mod control;
 mod datagrams;
 mod errors;
 mod interop;
+mod lanes;
 mod manager;
+mod net;
 mod network;
 mod operations;
+mod packets;
 mod recovery;
 mod support;
 mod transfers;

@@ -20,7 +20,7 @@ at_both_widths!(
 fn frames_carry_their_vlan_priority_and_class(config: Config) {
     let mut pair =
         Pair::with(&config, Mtu::Bytes256, |address| Address { vlan: Some(0x123), ..address });
-    (pair.options.dscp, pair.options.priority) = (26, 3);
+    (pair.options.dscp, pair.options.lane) = (26, 3);
     let (listener, exposed) =
         (pair.cards[1].listen(1).unwrap(), pair.expose(1, &[0; 1000], Rights::All));
     let ([mut by_hand, _far], frames) = (pair.connect(), record(&pair.simulation, 0));
@@ -171,15 +171,15 @@ fn marked_packets_slow_their_sender_for_a_while(config: Config) {
         let mut marked = roce_frame(0x07, far.endpoint().qpn, near.endpoint().psn, &[]);
         marked[15] = 3;
         mend_ip_checksum(&mut marked);
-        (0..5).for_each(|_| pair.simulation.inject(1, &marked));
-        let during = (0..2).map(|_| rate()).min().unwrap();
+        let mark = || (0..5).for_each(|_| pair.simulation.inject(1, &marked));
+        let during = (0..4).map(|_| mark()).map(|()| rate()).min().unwrap();
         pair.simulation.run_for(8 * period);
         let counts =
             [(1, Counter::RxMarked), (1, Counter::TxCongestion), (0, Counter::RxCongestion)]
                 .map(|(card, counter)| pair.cards[card].counter(counter));
         assert_eq!(
-            (counts, during * 100 < before * 97),
-            ([5, 1, 1], congestion_control),
+            (counts, during * 100 < before * 90),
+            ([20, 4, 4], congestion_control),
             "{before} and then {during}"
         );
         assert!(rate() + 2 >= before);

@@ -159,7 +159,12 @@ pub fn packet_end(frame: &[u8]) -> usize {
 pub const VARIANT: [usize; 7] = [15, 22, 24, 25, 40, 41, 46];
 
 pub fn icrc(frame: &[u8]) -> [u8; 4] {
-    let mut covered = frame[..packet_end(frame) - 4].to_vec();
+    icrc_until(frame, packet_end(frame))
+}
+
+/// The same for a packet that ends at `end`, whatever its IP header says.
+pub fn icrc_until(frame: &[u8], end: usize) -> [u8; 4] {
+    let mut covered = frame[..end - 4].to_vec();
     (6..14).chain(VARIANT).for_each(|at| covered[at] = 0xff);
     crc32fast::hash(&covered[6..]).to_le_bytes()
 }
@@ -171,6 +176,18 @@ pub fn mend_ip_checksum(frame: &mut [u8]) {
     frame[24..26].copy_from_slice(&sum.ones_complement().to_ne_bytes());
 }
 
+/// A datagram to card `to` from the other's address.
+pub fn udp_frame(to: usize, port: u16, payload: &[u8]) -> Vec<u8> {
+    let ([from, to], mut frame) = ([1 - to, to].map(Simulation::address), vec![]);
+    let builder = etherparse::PacketBuilder::ethernet2(from.mac, to.mac).ipv4(
+        from.ip.octets(),
+        to.ip.octets(),
+        9,
+    );
+    builder.udp(50_000, port).write(&mut frame, payload).unwrap();
+    frame
+}
+
 /// A frame to card 1 from card 0's address. `rest` is the extended headers and the payload.
 pub fn roce_frame(opcode: u8, qpn: u32, psn: u32, rest: &[u8]) -> Vec<u8> {
     let pad = rest.len().next_multiple_of(4) - rest.len();
@@ -180,14 +197,7 @@ pub fn roce_frame(opcode: u8, qpn: u32, psn: u32, rest: &[u8]) -> Vec<u8> {
         (1 << 31 | psn & 0xff_ffff).to_be_bytes(),
     ];
     let transport = [bth.as_flattened(), rest, &vec![0; pad + 4]].concat();
-    let [from, to] = [0, 1].map(Simulation::address);
-    let builder = etherparse::PacketBuilder::ethernet2(from.mac, to.mac).ipv4(
-        from.ip.octets(),
-        to.ip.octets(),
-        9,
-    );
-    let mut frame = vec![];
-    builder.udp(50_000, 4791).write(&mut frame, &transport).unwrap();
+    let mut frame = udp_frame(1, 4791, &transport);
     let (end, icrc) = (frame.len(), icrc(&frame));
     frame[end - 4..].copy_from_slice(&icrc);
     frame

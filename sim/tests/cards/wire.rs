@@ -62,9 +62,15 @@ fn the_icrc_passes_linuxs_frames_and_fails_any_flipped_bit(config: Config) {
                 mend_ip_checksum(&mut frame);
                 frame
             };
+            let malformed = card.counter(Counter::RxMalformed);
             let harmless =
                 VARIANT.map(|byte| flipped(8 * byte + 1)).into_iter().chain([frame.clone()]);
-            assert_eq!(verdicts(&simulation, &card, harmless), [8, 0]);
+            // The connection manager's go on to the firmware.
+            assert_eq!(
+                verdicts(&simulation, &card, harmless),
+                [if frame[47..50] == [0, 0, 1] { 0 } else { 8 }, 0]
+            );
+            assert_eq!(card.counter(Counter::RxMalformed), malformed);
 
             let end = 8 * frame.len();
             let bits = (8 * 14..8 * 54)
