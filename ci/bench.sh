@@ -16,6 +16,19 @@ for op in write read send; do
     measure --profile 100g --op $op --memory-latency 250
     measure --profile 100g --op $op --both-ways
 done
+for profile in 100g 1g; do
+    measure --profile $profile --op atomic --count 2000
+    measure --profile $profile --page-size 4k
+    measure --profile $profile --op packet --size 60
+    measure --profile $profile --op packet --size 60 --connections 4
+    measure --profile $profile --op packet --count 20000
+    measure --profile $profile --op packet --size 60 --latency
+done
+measure --profile 100g --op packet --size 60 --memory-latency 250
+measure --profile 100g --op packet --count 20000 --memory-latency 250
+measure --profile 100g --op read --size 64 --connections 8
+measure --profile 100g --senders 4 --size 64k --count 400
+measure --profile 1g --senders 4 --size 64k --count 50
 measure --profile small
 measure --profile 1g --mtu 1024
 measure --profile 100g --size 64 --connections 4

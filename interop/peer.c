@@ -191,7 +191,7 @@ static void obey(const char *verb, uint64_t a, uint64_t b, uint64_t c, uint64_t 
                         "touch leases && busybox udhcpd -a 100 dhcp </dev/null >/dev/null 2>&1"),
                 "udhcpd");
     } else if (IS("ping")) {
-        require(!system("busybox ping -c 1 -W 30 -s 1000 192.0.2.1 >/dev/null"), "no answer to ping");
+        require(!system("busybox ping -c 2 -W 30 -s 1000 192.0.2.1 >/dev/null"), "no answer to ping");
     } else if (IS("connect")) {
         connect_by_hand(a, b, c);
     } else if (IS("datagrams")) {

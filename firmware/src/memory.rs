@@ -81,6 +81,8 @@ impl SharedRam {
     /// Writes a descriptor to the send ring, or else the receive ring.
     pub fn post(&mut self, send: bool, index: u16, descriptor: Descriptor) {
         let slot = usize::from(index) % RING_SLOTS;
+        let descriptor =
+            Descriptor { generation: (usize::from(index) / RING_SLOTS) as u8, ..descriptor };
         // SAFETY: the slot lies in `Shared`, and the card only reads it.
         unsafe {
             let ring = if send { &raw mut (*self.0).send } else { &raw mut (*self.0).receive };

@@ -95,9 +95,8 @@ impl World {
             (Some(switch), _) => {
                 switch.accept(from, frame).into_iter().for_each(|pause| deliver(cards, from, pause))
             }
-            (_, Some(socket)) if from == 0 => {
-                (!frame.bad_fcs).then(|| socket.send(frame.bytes)).unwrap_or_default()
-            }
+            (_, Some(_)) if from == 0 && frame.bad_fcs => {}
+            (_, Some(socket)) if from == 0 => socket.send(frame.bytes),
             _ => deliver(cards, 1 - from, frame),
         });
     }

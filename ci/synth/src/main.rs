@@ -11,6 +11,12 @@ use tidewire_spec::Profile;
 use tidewire_spec::profile::Mac;
 use xshell::{Shell, cmd};
 
+/// Yosys's own steps, but a wire between LUTs takes the 1 ns that it does on the chip, not 0.3.
+const ECP5_MAPPING: &str = "&scorr; &sweep; &dc2; &dch -f -r; &if -W 1000 -v; &mfs";
+
+/// The LUT4 sites and block RAMs that `1g` may take. A 45F has 43,848 and 108, and users need their share.
+const GIGABIT_LIMIT: (usize, usize) = (26_000, 84);
+
 #[derive(Parser)]
 #[command(name = "./x synth", about)]
 struct Arguments {
@@ -50,7 +56,14 @@ fn main() -> Result<()> {
         if arguments.lint {
             continue;
         }
-        report(&profile, &Netlist::new(&synthesise(&shell, &profile)?, &verilog), arguments.levels);
+        let area = report(
+            &profile,
+            &Netlist::new(&synthesise(&shell, &profile)?, &verilog),
+            arguments.levels,
+        );
+        let fits = profile != Profile::GIGABIT
+            || (area.luts <= GIGABIT_LIMIT.0 && area.block_rams <= GIGABIT_LIMIT.1);
+        ensure!(fits, "1g has outgrown {GIGABIT_LIMIT:?} LUT4 sites and block RAMs");
         if arguments.route && profile.mac == Mac::Gigabit {
             route(&shell, &profile)?;
         }
@@ -59,8 +72,9 @@ fn main() -> Result<()> {
 }
 
 fn synthesise(shell: &Shell, profile: &Profile) -> Result<Design> {
+    shell.write_file("ecp5.abc", ECP5_MAPPING)?;
     let synthesis = match profile.mac {
-        Mac::Gigabit => "synth_ecp5 -nowidelut",
+        Mac::Gigabit => "scratchpad -set abc9.script ecp5.abc; synth_ecp5 -nowidelut",
         Mac::Hard => "synth_xilinx -family xcup -flatten -nowidelut -noiopad -noclkbuf",
     };
     let script = format!(
@@ -70,7 +84,7 @@ fn synthesise(shell: &Shell, profile: &Profile) -> Result<Design> {
     Ok(serde_json::from_str(&shell.read_file("netlist.json")?)?)
 }
 
-fn report(profile: &Profile, netlist: &Netlist, levels: usize) {
+fn report(profile: &Profile, netlist: &Netlist, levels: usize) -> Area {
     let (family, luts) =
         if profile.mac == Mac::Gigabit { ("ECP5", "LUT4 sites") } else { ("UltraScale+", "LUTs") };
     println!(
@@ -95,6 +109,7 @@ fn report(profile: &Profile, netlist: &Netlist, levels: usize) {
         total += area;
     }
     line("total", total, depths.values().max());
+    total
 }
 
 /// The core has more ports than any package has pins, so it is routed on its own, without them.

@@ -10,7 +10,7 @@ use super::engine::{PayloadClient, ReadClient, RecordClient};
 use super::reader::ReadBeat;
 use super::{Access, Dma, Fetch, Purpose, Transfer};
 use crate::rtl::*;
-use crate::stream::{Beat, Inlet, Realign, Stream, last_byte, read_out, realign};
+use crate::stream::{Beat, Fifo, Inlet, Realign, Stream, last_byte, read_out, realign};
 
 /// The two ends of a client.
 struct Tracked<R, T> {
@@ -66,13 +66,12 @@ impl Dma<'_> {
 
     /// Reads into a buffer of `depth` beats, once it has room for the `beats` that a request fills.
     /// `align` turns the data into writes, of which the last to each beat has its top byte or `last`.
-    /// Returns the beats, and how many wait.
     fn buffered(
         &mut self,
         (requests, finished): (Stream<(Sig, Access)>, Inlet<Sig>),
         (beats, depth): (Sig, usize),
         align: impl FnOnce((Sig, Sig), Stream<Sig>) -> Stream<Beat>,
-    ) -> (Stream<Sig>, Sig) {
+    ) -> Fifo<Sig> {
         let (bits, width) = (log2(depth) + 1, self.cx.profile.width);
         let (promised, tail, head) = (reg("promised", bits), reg("tail", bits), reg("head", bits));
         let after = promised.q + beats.resize(bits);
@@ -95,7 +94,7 @@ impl Dma<'_> {
         tail.load(writing & (keep.msb() | last), tail.q + 1);
         let (out, pop) = read_out(slots, head.q.ne(tail.q), head.q.low(bits - 1));
         head.load(pop, head.q + 1);
-        (out, tail.q - head.q)
+        Fifo { out, behind: tail.q - head.q }
     }
 
     /// Reads whole beats into a buffer, with `depth` tags as in `track`. Returns each when its data is there.
@@ -119,7 +118,7 @@ impl Dma<'_> {
                     size,
                     |_, data| data.map(whole),
                 )
-                .0,
+                .out,
             )
         })
     }
@@ -152,11 +151,11 @@ impl Dma<'_> {
     }
 
     /// Gathers payload into the send buffer, where `transfers` say. Returns each packet's status when
-    /// it is whole, the buffer's beats, which are there even after a failure, and how many wait.
+    /// it is whole, and the buffer, whose beats are there even after a failure.
     pub fn load<T: Bundle>(
         &mut self,
         transfers: Stream<(Transfer, T)>,
-    ) -> (Stream<(Sig, T)>, (Stream<Sig>, Sig)) {
+    ) -> (Stream<(Sig, T)>, Fifo<Sig>) {
         let profile = self.cx.profile;
         module("load", || {
             let parts = self

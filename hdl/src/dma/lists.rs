@@ -18,11 +18,13 @@ impl Dma<'_> {
     ) -> Stream<(Transfer, T)> {
         let (profile, bytes) = (self.cx.profile, LIST_PIECES * rings::Piece::BYTES);
         module("lists", || {
-            let (transfer, tag) = transfers.data;
+            let (transfer, tag_in) = transfers.data;
             let Transfer { access, status, list, .. } = transfer;
             let walks = list.used & access.length.any() & status.is_zero();
             let end = access.offset + access.length.zext(32);
             let misfit = list.used & status.is_zero() & access.at_end & end.ne(access.total);
+            let transfers = transfers.settle("walks", &profile, [walks, misfit]);
+            let [walks, misfit] = transfers.data.1;
             let plain = Transfer {
                 status: misfit.mux(code(Status::LocalLength), status),
                 access: Access { purpose: access.purpose.when(walks | !list.used), ..access },
@@ -52,7 +54,7 @@ impl Dma<'_> {
             let room = (profile.by_width(0, profile.in_flight), profile.by_width(1, 16) * bytes);
             let (lists, beats) = self.read(
                 "list",
-                chunks.with((read, ((plain, [chunk.q.is_zero(), last_chunk]), tag))),
+                chunks.with((read, ((plain, [chunk.q.is_zero(), last_chunk]), tag_in))),
                 room,
             );
             left.drive(lists.fire());
@@ -62,8 +64,8 @@ impl Dma<'_> {
                 _ => beats.into_words(8 * rings::Piece::BYTES),
             };
             let parts = walk(lists.with((whole, place)), read_status, pieces.map(decode));
-            let direct = direct
-                .with((if profile.is_narrow() { parts.data } else { transfer }, direct.data.1));
+            let direct =
+                direct.with((if profile.is_narrow() { parts.data } else { transfer }, tag_in));
             by_priority(&[parts.map(|part| (part, tag)), direct])
                 .map(|next| next.item)
                 .register("part", &profile)

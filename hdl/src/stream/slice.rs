@@ -50,6 +50,16 @@ impl<T: Bundle> Stream<T> {
         self.gate(settled).with((self.data, value.delayed(name)))
     }
 
+    /// As `derive`, but a wide profile has no register here.
+    #[track_caller]
+    pub fn settle<U: Bundle>(self, name: &str, profile: &Profile, value: U) -> Stream<(T, U)> {
+        if profile.is_narrow() {
+            self.derive(name, profile, value)
+        } else {
+            self.with((self.data, value))
+        }
+    }
+
     /// One item a cycle, and cuts `ready` as well. Costs a LUT for each bit.
     #[track_caller]
     pub fn skid(self, name: &str) -> Self {

@@ -33,12 +33,14 @@ impl WordRam {
             return (vec![self.ram.read(start, row)], low());
         }
         let word = reg("reading", self.word_bits());
-        let busy = word.q.any();
-        word.load(start | busy, (word.q + 1).when(word.q.ne(self.words - 1)));
-        let row = busy.mux(row.sampled("row", start), row);
-        let out = self.ram.read(start | busy, self.address(row, word.q));
-        let earlier = (1..self.words).map(|next| out.sampled("word", word.q.eq(next)));
-        (earlier.chain([out]).collect(), busy)
+        let going = word.q.any();
+        word.load(start | going, (word.q + 1).when(word.q.ne(self.words - 1)));
+        let row = going.mux(row.sampled("row", start), row);
+        let out = self.ram.read(start | going, self.address(row, word.q));
+        // Even the last word is copied: a block RAM's output comes too late in the cycle for much logic.
+        let last = flag("ending", word.q.eq(self.words - 1), high());
+        let arrivals = (1..self.words).map(|next| word.q.eq(next)).chain([last]);
+        (arrivals.map(|arrives| out.sampled("word", arrives)).collect(), going | last)
     }
 }
 

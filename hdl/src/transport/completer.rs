@@ -209,7 +209,7 @@ pub fn completer(
 
         let waiting = old.timer.backing_off & !progress;
         let sweeps = is(NoteKind::Sweep) & live & !faulted;
-        let timed = any_unacked & !issued.silent & row.timeout.any();
+        let timed = any_unacked & !issued.silent.delayed("silent") & row.timeout.any();
         let times_out = sweeps & expired & !old.timer.backing_off & timed;
         let resumes = sweeps & expired & old.timer.backing_off;
         let backs_off = applies & not_ready & !waiting;

@@ -190,6 +190,7 @@ pub fn replies(
         let overlaps = answer.repeats & old.jobs.ne(old.stale) & is_before(old.to);
         let [busy, overlaps, goes_back] =
             [old.jobs.any(), overlaps, is_before(old.from)].delayed("facts");
+        let job = (busy | profile.is_narrow()).mux(job, new_job);
         let wants_slot = brought & !close & answer.reads & (!overlaps | goes_back);
         let lane = engine.row.settings.lane.low(profile.lane_bits());
         let [has_box, paused, has_slot, new_slot] =
@@ -198,7 +199,11 @@ pub fn replies(
         let room = has_box & !paused;
         let [last, job_psn] = [old.packet.eq(job.more), job.psn + old.packet].delayed("response");
 
-        let appends = wants_slot & has_slot;
+        // A short READ with nothing before it needs no turn. A narrow profile has the time for one.
+        let unhindered =
+            !busy & !old.owed.due & !old.notify & !notifies & !held & !cx.addresses.q.port.shares;
+        let at_once = wants_slot & last & room & unhindered & !profile.is_narrow();
+        let appends = wants_slot & has_slot & !at_once;
         let flushes = brought & (close | (wants_slot & overlaps));
         let drops = turn & old.stale.any();
         // A congestion notification belongs to no sequence, and goes first.
@@ -260,8 +265,8 @@ pub fn replies(
             .zext(profile.lanes)
             .shift_left(lane.sampled("served", done & turn));
         lanes.backlog[1].drive(turns.waiting | serving);
-        cx.count(Counter::RxReadPoolFull, done & wants_slot & !has_slot);
-        cx.count(Counter::RepeatedResponses, done & responds & job.repeats);
+        cx.count(Counter::RxReadPoolFull, done & wants_slot & !has_slot & !at_once);
+        cx.count(Counter::RepeatedResponses, done & (responds | at_once) & job.repeats);
 
         use Opcode::*;
         let place = cat([old.packet.is_zero(), last]);
@@ -271,8 +276,8 @@ pub fn replies(
         );
         let opcode = job.atomic.mux(code(AtomicAcknowledge), opcode);
         let aeth = Aeth { kind: code(AckKind::Ack), detail: lit(5, NO_CREDIT_COUNT), msn: job.msn };
-        let ((opcode, psn), aeth) =
-            busy.mux(((opcode, job_psn), aeth), ((code(Acknowledge), owed.psn), owed.aeth));
+        let ((opcode, psn), aeth) = (busy | at_once)
+            .mux(((opcode, job_psn), aeth), ((code(Acknowledge), owed.psn), owed.aeth));
         let transport = Transport {
             opcode: warns.mux(code(Congestion), opcode),
             psn: psn.when(!warns),
@@ -302,6 +307,6 @@ pub fn replies(
             address: job.source.address,
             transport,
         };
-        outbox.send(done & (responds | settles | warns), segment)
+        outbox.send(done & (responds | at_once | settles | warns), segment)
     })
 }

@@ -19,7 +19,7 @@ use crate::context::Context;
 use crate::dma::{Access, Dma, LENGTH_BITS, List, Span, Transfer};
 use crate::link::{Framing, Outgoing, Transport};
 use crate::rtl::*;
-use crate::stream::{Stream, round_robin};
+use crate::stream::{Fifo, Stream, round_robin};
 
 /// A packet of 2^this bytes takes the wire longer than it takes to charge its lane.
 const LONG_LOG2: usize = 9;
@@ -126,7 +126,7 @@ pub fn segmenter(
         let charges = charges.filter(!transport.is(&[Opcode::Acknowledge, Opcode::Congestion]));
         let charges = charges.with([transfer.access.connection, bytes]).half("charge");
 
-        let (loaded, (beats, waiting)) = dma.load(loads.map(|(load, _)| load));
+        let (loaded, Fifo { out: beats, behind: waiting }) = dma.load(loads.map(|(load, _)| load));
         // While the wire keeps up, one frame arrives as another leaves.
         let backed_up = flag(
             "backed_up",

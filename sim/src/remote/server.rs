@@ -98,10 +98,9 @@ impl Server {
                 {
                     return Ok(());
                 }
+                Ok((Call::BYTES, 0)) => None,
                 // SAFETY: the kernel has just given this process the descriptor.
-                Ok((Call::BYTES, count)) => {
-                    (count == 1).then(|| File::from(unsafe { OwnedFd::from_raw_fd(files[0]) }))
-                }
+                Ok((Call::BYTES, _)) => Some(File::from(unsafe { OwnedFd::from_raw_fd(files[0]) })),
                 _ => return Err(ErrorKind::UnexpectedEof.into()),
             };
             let Call { verb, offset, value } = Call::from_bytes(&bytes);

@@ -277,14 +277,29 @@ impl Lab {
         };
         connection.connect(peer, &Options { mtu, ..options() }).unwrap();
         self.linux.simulation.set_faults(Faults { loss, ..Faults::default() }).unwrap();
+        let lengths = [0, 2 * mtu.bytes() + 3, 1, mtu.bytes(), 20_002];
+        // Each loss costs a timeout of real time.
         self.every_operation(
             &mut connection,
             &answer,
-            &[0, 1, mtu.bytes(), 2 * mtu.bytes() + 3, 20_002],
+            &lengths[..if loss > 0.0 && mtu != Mtu::Bytes1024 { 2 } else { 5 }],
         );
         self.linux.simulation.set_faults(Faults::default()).unwrap();
     }
 
+    /// Loses the next IP frame, whichever way it goes.
+    fn lose_next(&self) {
+        let mut lost = false;
+        self.linux.simulation.script(move |_, frame| {
+            if frame[12..14] == [8, 0] && !std::mem::replace(&mut lost, true) {
+                Fate::Drop
+            } else {
+                Fate::Pass
+            }
+        });
+    }
+
+    /// In each direction, the one with 301 bytes follows another that is lost.
     fn datagrams(&mut self) {
         const QKEY: u32 = 0x1111_1111;
         let mut own = self
@@ -297,6 +312,11 @@ impl Lab {
         for (length, immediate) in [(0, None), (1, Some(7)), (301, None), (4096, Some(9))] {
             let ((seed, data), word) = (self.fresh_pattern(length), immediate.unwrap_or(0));
             self.linux.ask("receive");
+            if length == 301 {
+                self.lose_next();
+                own.post(self.request(Work::SendTo(path.to(qpn, QKEY)), b"lost", None)).unwrap();
+                self.finish();
+            }
             own.post(self.request(Work::SendTo(path.to(qpn, QKEY)), &data, immediate)).unwrap();
             self.finish();
             assert_eq!(self.linux.ask("wait"), [40 + length as u64, word.into(), own_qpn.into()]);
@@ -304,6 +324,10 @@ impl Lab {
 
             let data = self.their_pattern(length);
             own.post(self.request(Work::Receive, &[0; 3000], None)).unwrap();
+            if length == 301 {
+                self.lose_next();
+                self.linux.ask(&format!("send 4 {own_qpn} {QKEY} 0"));
+            }
             self.linux.ask(&format!("send {length} {own_qpn} {QKEY} {word}"));
             let (done, arrived) = self.finish();
             assert_eq!(
@@ -378,11 +402,12 @@ fn exchange_everything(profile: Profile) {
         (card.completion_queue(16).unwrap(), card.expose(100_000, Rights::All).unwrap());
     let mut lab = Lab { linux, queue, exposed, card, seed: 0 };
     for mtu in [Mtu::Bytes256, Mtu::Bytes512, Mtu::Bytes1024, Mtu::Bytes2048, Mtu::Bytes4096] {
-        lab.by_hand(mtu, 0.0);
+        [0.0, 0.05].into_iter().for_each(|loss| lab.by_hand(mtu, loss));
     }
-    lab.by_hand(Mtu::Bytes1024, 0.05);
     lab.datagrams();
     [false, true].into_iter().for_each(|lossy| lab.through_the_manager(lossy));
+    lab.lose_next();
+    lab.linux.ask("ping");
     assert_eq!(
         [Counter::RxBadIcrc, Counter::RxMalformed].map(|counter| lab.card.counter(counter)),
         [0, 0]

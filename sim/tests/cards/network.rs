@@ -202,3 +202,22 @@ fn four_senders_share_one_receiver(config: Config) {
             && testbed.simulation.switch_drops() == 0
     );
 }
+
+#[test]
+fn a_peer_in_another_subnet_is_reached_through_the_gateway() {
+    let (router, distant) = (Simulation::address(1), std::net::Ipv4Addr::new(198, 51, 100, 7));
+    for gateway in [None, Some(router.ip)] {
+        let pair = Pair::with(&config(tidewire_sim::Profile::GIGABIT), Mtu::Bytes1024, |address| {
+            Address { gateway, ..address }
+        });
+        let mut near = pair.queues[0].connection(Depth::default()).unwrap();
+        let connected = near.connect(Endpoint { ip: distant, qpn: 5, psn: 0 }, &pair.options);
+        assert_eq!(matches!(connected, Err(Error::NoRoute(_))), gateway.is_none());
+        if connected.is_ok() {
+            let frames = record(&pair.simulation, 0);
+            near.post(Request::new(Work::Send, pair.buffer(0, b"far"))).unwrap();
+            let frame = pair.simulation.run_until(LONG, || frames.take().pop()).unwrap();
+            assert!(frame[..6] == router.mac && frame[30..34] == distant.octets());
+        }
+    }
+}

@@ -47,6 +47,8 @@ impl Instruction {
 pub struct Effect {
     pub illegal: Sig,
     pub next_pc: Sig,
+    /// That is not simply the next instruction.
+    pub jumps: Sig,
     /// It writes `value` to its destination at once.
     pub writes: Sig,
     pub value: Sig,
@@ -128,7 +130,18 @@ pub fn execute(
         & !multiplies
         & (writes | accesses | sleeps | is(BRANCH) | is(FENCE));
     let access = WordAccess { word: sum.bits(2..30), strobes, data };
-    Effect { illegal: !known | misaligned, next_pc, writes, value, accesses, access, lane, sleeps }
+    let jumps = jumps | (is(BRANCH) & holds);
+    Effect {
+        illegal: !known | misaligned,
+        next_pc,
+        jumps,
+        writes,
+        value,
+        accesses,
+        access,
+        lane,
+        sleeps,
+    }
 }
 
 /// What a load puts in its destination.

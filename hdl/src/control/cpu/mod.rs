@@ -1,6 +1,7 @@
 //! A small RV32IC core (RISC-V unprivileged specification, chapters "RV32I" and "C").
 //!
-//! Most instructions take three cycles, stores four and loads five. It has no traps: `wfi` sleeps
+//! An instruction takes two cycles, and two more for each word that it must fetch. A store takes one
+//! more, and a load three. It has no traps: `wfi` sleeps
 //! until an event is pending, every CSR reads zero, and an illegal instruction, `ebreak`, `ecall` or
 //! a misaligned access stops it.
 
@@ -44,9 +45,11 @@ pub fn cpu(code_bytes: usize, read_data: Sig, attention: Sig) -> Cpu {
     module("cpu", || {
         let pc = reg_reset("pc", lit(bits_for(code_bytes - 1), RESET_VECTOR));
         let fetching = reg_reset("fetching", high());
-        let [decoding, executing, accessing, loading, asleep, crashed] =
-            ["decoding", "executing", "accessing", "loading", "asleep", "crashed"]
+        let [arriving, decoding, executing, accessing, loading, asleep, crashed] =
+            ["arriving", "decoding", "executing", "accessing", "loading", "asleep", "crashed"]
                 .map(|name| reg(name, 1));
+        // The RAM is large and slow, so nothing but this register looks at it.
+        let read_data = read_data.sampled("word", arriving.q);
 
         // A whole instruction that starts in the middle of a word takes a second fetch.
         let (split, (lower, upper)) = (reg("split", 1), (read_data.low(16), read_data.above(16)));
@@ -82,15 +85,21 @@ pub fn cpu(code_bytes: usize, read_data: Sig, attention: Sig) -> Cpu {
         let fetch = WordAccess { word: fetch, strobes: zero(4), ..access };
         let accesses = Stream::new(fetching.q | accessing.q, accessing.q.mux(access, fetch));
         let (taken, stores) = (accesses.ready.q, access.strobes.any());
-        decoding.next(fetching.q & taken);
+        let (fetched, loaded) =
+            (flag("fetched", fetching.q & taken, high()), accessing.q & taken & !stores);
+        arriving.next((fetching.q & taken) | loaded);
         executing.next(decoding.q & !splits);
         accessing.next((proceeds & effect.accesses) | (accessing.q & !taken));
-        loading.next(accessing.q & taken & !stores);
+        loading.next(arriving.q & !fetched);
         asleep.next((proceeds & effect.sleeps) | (asleep.q & !attention));
         crashed.load(executing.q, effect.illegal);
-        let finishes = (proceeds & !effect.accesses & !effect.sleeps)
-            | (accessing.q & taken & stores)
-            | loading.q;
+        let (computed, stored) =
+            (proceeds & !effect.accesses & !effect.sleeps, accessing.q & taken & stores);
+
+        // The next instruction may start in the upper half of the word that is already here.
+        let at_hand = (computed & !effect.jumps & following.bit(1)) | (stored & pc.q.bit(1));
+        decoding.next(fetched | at_hand);
+        let finishes = ((computed | stored) & !at_hand) | loading.q;
         fetching.next((fetching.q & !taken) | splits | finishes | (asleep.q & attention));
         Cpu { accesses, asleep: asleep.q, crashed: crashed.q }
     })
