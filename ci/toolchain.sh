@@ -18,4 +18,7 @@ if [[ ${PIXI_PROJECT_NAME:-} != tidewire ]]; then
     set +u # The packages' activation scripts read unset variables.
     eval "$activate" >&2
     set -u
+    # libclang comes without headers, so bindgen borrows the C compiler's.
+    BINDGEN_EXTRA_CLANG_ARGS="--sysroot='$(gcc -print-sysroot)' -isystem '$(gcc -print-file-name=include)'"
+    export BINDGEN_EXTRA_CLANG_ARGS LIBCLANG_PATH=$CONDA_PREFIX/lib
 fi

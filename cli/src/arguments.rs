@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,6 +13,8 @@ use tidewire_sim::workload::{Bench, Operation};
 use tidewire_sim::{Cable, Config, Faults, Profile, Switch};
 use tidewire_spec::record::Code;
 
+use crate::device::Device;
+
 #[derive(Parser)]
 #[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 #[command(name = "tidewire", version, about)]
@@ -22,12 +24,36 @@ pub enum Command {
     Sim(Sim),
     /// Offer a card to Linux as a network interface, until it is interrupted
     Net(Net),
+    /// Send a file over a channel
+    Send(Transfer),
+    /// Receive a file over a channel
+    Recv(Transfer),
+    /// Show what a card is, its link and its addresses
+    Info(Watch),
+    /// Show a card's counters
+    Stats {
+        #[command(flatten)]
+        watch: Watch,
+        /// Show them again this often, with their rates, until interrupted
+        #[arg(long, value_name = "TIME", num_args = 0..=1, default_missing_value = "1s", value_parser = time)]
+        live: Option<Duration>,
+    },
+    /// Show a card's registers
+    Regs(Watch),
+    /// Show a card's firmware log
+    Log {
+        #[command(flatten)]
+        watch: Watch,
+        /// Go on until interrupted
+        #[arg(long)]
+        follow: bool,
+    },
 }
 
 #[derive(Args)]
 pub struct Net {
     /// The card: sim:SOCKET is the --control socket of a running `tidewire sim run`
-    #[arg(long, value_parser = device)]
+    #[arg(long)]
     pub device: Device,
     /// The TAP interface to create. It gets the card's addresses
     #[arg(long, default_value = "tidewire0")]
@@ -40,19 +66,45 @@ pub struct Net {
     pub json: bool,
 }
 
-/// The way to a card.
-#[derive(Clone)]
-pub enum Device {
-    Sim(PathBuf),
+#[derive(Args)]
+pub struct Watch {
+    /// The card: sim:SOCKET is the --control socket of a running `tidewire sim run`
+    #[arg(long)]
+    pub device: Device,
+    /// Print as JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
-fn device(text: &str) -> Result<Device, &'static str> {
-    match text.split_once(':') {
-        Some((kind, path)) if kind.eq_ignore_ascii_case("sim") && !path.is_empty() => {
-            Ok(Device::Sim(path.into()))
-        }
-        _ => Err("expected sim:SOCKET"),
-    }
+#[derive(Args)]
+#[command(group = ArgGroup::new("peer").required(true))]
+pub struct Transfer {
+    /// The file, or - for standard input or output. One that is received changes only if all of it arrives
+    pub file: PathBuf,
+    /// sim:SOCKET, or verbs:NAME for a Linux RDMA device such as rxe0
+    #[arg(long)]
+    pub device: Device,
+    /// The peer to connect to
+    #[arg(long, value_name = "IP:PORT", group = "peer")]
+    pub connect: Option<SocketAddrV4>,
+    /// The port on which to wait for a peer instead
+    #[arg(long, value_name = "PORT", group = "peer", value_parser = clap::value_parser!(u16).range(1..))]
+    pub listen: Option<u16>,
+    /// The buffers in each pool
+    #[arg(long, value_name = "N", default_value_t = 16)]
+    pub buffers: usize,
+    /// The size of each, and so of the longest message
+    #[arg(long, value_name = "BYTES", default_value = "128KiB", value_parser = size)]
+    pub buffer_size: usize,
+    /// The most payload in a packet, when a card connects. Above 1024, the network needs jumbo frames
+    #[arg(long, value_name = "BYTES", default_value = "1024", value_parser = mtu)]
+    pub mtu: Mtu,
+    /// How long to wait for an ack. A simulated peer is slow, and needs seconds
+    #[arg(long, value_name = "TIME", default_value = "80ms", value_parser = time)]
+    pub ack_timeout: Duration,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Subcommand)]
@@ -186,7 +238,7 @@ pub struct Station {
 #[derive(Args)]
 pub struct Traffic {
     /// How messages travel; atomic and packet are for bench only
-    #[arg(long, default_value = "write", ignore_case = true, value_parser = one_of(["write", "read", "send", "atomic", "packet"], [Operation::Write, Operation::Read, Operation::Send, Operation::Atomic, Operation::Packet]))]
+    #[arg(long, default_value = "write", ignore_case = true, value_parser = one_of(["write", "read", "send", "channel", "atomic", "packet"], [Operation::Write, Operation::Read, Operation::Send, Operation::Channel, Operation::Atomic, Operation::Packet]))]
     pub op: Operation,
     /// Scatter the hosts' memory over pages of this size, from 4k to 1g
     #[arg(long, value_name = "BYTES", value_parser = size)]

@@ -24,7 +24,7 @@ impl Destination {
             // Replacing a file needs no right to write to it, but a copy should.
             let file = File::options().write(true).open(path)?;
             if !file.metadata()?.is_file() {
-                return Ok(Destination { file, staged: None });
+                return Ok(Destination::direct(file));
             }
         }
         // A symbolic link stays, and what it names is replaced.
@@ -41,9 +41,18 @@ impl Destination {
         Ok(Destination { file, staged: Some((staged, path)) })
     }
 
-    /// The temporary file, which must go if the program is stopped.
-    pub fn litter(&self) -> Option<PathBuf> {
-        self.staged.as_ref().map(|(staged, _)| staged.to_path_buf())
+    /// One that is written as the bytes come.
+    pub fn direct(file: File) -> Self {
+        Destination { file, staged: None }
+    }
+
+    /// From now on, an interrupt removes the temporary file and ends the program.
+    pub fn tidy_up_if_interrupted(&self) -> Result<(), ctrlc::Error> {
+        let litter = self.staged.as_ref().map(|(staged, _)| staged.to_path_buf());
+        ctrlc::set_handler(move || {
+            litter.iter().for_each(|path| _ = fs::remove_file(path));
+            std::process::exit(130);
+        })
     }
 
     /// Puts the finished file in place.

@@ -2,10 +2,13 @@
 
 mod arguments;
 mod destination;
+mod device;
 mod net;
 mod print;
 mod run;
 mod trace;
+mod transfer;
+mod watch;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -38,6 +41,12 @@ fn main() -> ExitCode {
     };
     let outcome = match command {
         Command::Net(arguments) => net::net(arguments),
+        Command::Send(arguments) => transfer::send(&arguments),
+        Command::Recv(arguments) => transfer::receive(&arguments),
+        Command::Info(watch) => watch::info(watch),
+        Command::Stats { watch, live } => watch::stats(watch, live),
+        Command::Regs(watch) => watch::regs(watch),
+        Command::Log { watch, follow } => watch::log(watch, follow),
         Command::Sim(Sim::Copy { source, destination, traffic, common }) => {
             copy(&source, &destination, &traffic, &common)
         }
@@ -54,10 +63,25 @@ fn main() -> ExitCode {
 }
 
 /// A bar on standard error, if that is a terminal.
-fn progress(length: u64, counts: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(&format!("{{wide_bar}} {counts}, {{eta}} left"))
-        .expect("a valid template");
-    ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear)
+fn progress(length: Option<u64>, counts: &str) -> ProgressBar {
+    let template = if length.is_some() {
+        format!("{{wide_bar}} {counts}, {{eta}} left")
+    } else {
+        counts.into()
+    };
+    let style = ProgressStyle::with_template(&template).expect("a valid template");
+    length
+        .map_or_else(ProgressBar::no_length, ProgressBar::new)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear)
+}
+
+fn open_source(path: &Path) -> Result<(File, fs::Metadata)> {
+    let opened = File::open(path).and_then(|file| match file.metadata()? {
+        metadata if metadata.is_dir() => Err(io::Error::from(ErrorKind::IsADirectory)),
+        metadata => Ok((file, metadata)),
+    });
+    opened.with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Runs `work` on new cards.
@@ -71,17 +95,13 @@ fn simulate(
     )?;
     let report = work(&testbed);
     if common.log {
-        print::logs(&testbed.cards);
+        print::logs(testbed.cards.iter().map(|card| card.monitor()));
     }
     Ok(report.and_then(|report| testbed.simulation.finish().map(|()| report))?)
 }
 
 fn copy(source: &Path, destination: &Path, traffic: &Traffic, common: &Common) -> Result<()> {
-    let opened = File::open(source).and_then(|file| match file.metadata()? {
-        metadata if metadata.is_dir() => Err(io::Error::from(ErrorKind::IsADirectory)),
-        metadata => Ok((file, metadata)),
-    });
-    let (file, metadata) = opened.with_context(|| format!("cannot read {}", source.display()))?;
+    let (file, metadata) = open_source(source)?;
     let path = if destination.is_dir() {
         destination.join(source.file_name().unwrap_or_default())
     } else {
@@ -98,14 +118,10 @@ fn copy(source: &Path, destination: &Path, traffic: &Traffic, common: &Common) -
     let cannot_write = || format!("cannot write {}", path.display());
     let destination =
         Destination::create(&path, metadata.permissions()).with_context(cannot_write)?;
-    let litter = destination.litter();
-    ctrlc::set_handler(move || {
-        litter.iter().for_each(|path| _ = fs::remove_file(path));
-        std::process::exit(130);
-    })?;
+    destination.tidy_up_if_interrupted()?;
 
     let report = simulate((Cable::SecondCard, traffic, common), |testbed| {
-        let bar = progress(metadata.len(), "{bytes} of {total_bytes}");
+        let bar = progress(Some(metadata.len()), "{bytes} of {total_bytes}");
         workload::copy(testbed, traffic.op, file, bar.wrap_write(&destination.file))
     });
     let report = report
@@ -124,7 +140,7 @@ fn bench(load: &Load, traffic: &Traffic, common: &Common) -> Result<()> {
     let mut trace = trace.transpose().with_context(cannot_write)?;
     let report = simulate((cable, traffic, common), |testbed| {
         let bar = progress(
-            what.count.saturating_mul((cards as u64 - 1) << u8::from(what.both_ways)),
+            Some(what.count.saturating_mul((cards as u64 - 1) << u8::from(what.both_ways))),
             "{pos} of {len} messages",
         );
         workload::bench(testbed, what, |now| {

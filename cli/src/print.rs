@@ -3,11 +3,10 @@
 use std::io::{self, Write};
 
 use indicatif::{HumanBytes, HumanCount};
-use serde_json::json;
-use tidewire_host::{Card, Counter};
+use serde_json::{Value, json};
+use tidewire_host::Monitor;
 use tidewire_sim::Simulation;
 use tidewire_sim::workload::{Operation, Report};
-use tidewire_spec::record::Code;
 
 use crate::arguments::Common;
 
@@ -108,18 +107,30 @@ pub fn report(
 }
 
 /// Prints each card's log, and its counters that are not zero.
-pub fn logs(cards: &[Card]) {
-    for (number, card) in cards.iter().enumerate() {
-        for line in Simulation::log().lines(card) {
+pub fn logs(cards: impl IntoIterator<Item = Monitor>) {
+    for (number, card) in cards.into_iter().enumerate() {
+        for line in Simulation::log().lines(&card) {
             eprintln!("card {number}: {line}");
         }
-        let counts = Counter::ALL.iter().map(|&(counter, name, _)| (name, card.counter(counter)));
-        let counts: Vec<_> = counts
-            .filter(|&(_, count)| count > 0)
-            .map(|(name, count)| format!("{name} {count}"))
-            .collect();
-        eprintln!("card {number}: {}", counts.join(", "));
+        let counts = card.counters().into_iter().filter(|&(_, count)| count > 0);
+        eprintln!(
+            "card {number}: {}",
+            counts.map(|(name, count)| format!("{name} {count}")).collect::<Vec<_>>().join(", ")
+        );
     }
+}
+
+/// Prints an object, as it is or a fact a line.
+pub fn facts(facts: &Value, json: bool) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    if json {
+        return writeln!(out, "{facts}");
+    }
+    facts.as_object().into_iter().flatten().try_for_each(|(name, value)| match value {
+        Value::Null => writeln!(out, "{name:<22}none"),
+        Value::String(text) => writeln!(out, "{name:<22}{text}"),
+        value => writeln!(out, "{name:<22}{value}"),
+    })
 }
 
 /// Prints one fact.

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use tidewire_host::{Address, Card, Event};
-use tidewire_sim::{Cable, Config, Server, Simulation};
+use tidewire_host::{Address, Card, Event, Monitor};
+use tidewire_sim::{Cable, Config, Handover, Server, Simulation};
 
 use crate::arguments::{Common, Station};
 use crate::print;
@@ -35,26 +35,31 @@ pub fn run(station: Station, common: &Common) -> Result<()> {
     let (stopped, address) = (stop_signal()?, Address { gateway, vlan, ..address });
     let simulation = Simulation::new(&Config { cable, ..common.config() })?;
     let mut server = control.map(|path| Server::bind(&simulation, &path)).transpose()?;
-    let mut card = Card::open(simulation.platform(0), address)?;
+    let mut card = Some(Card::open(simulation.platform(0), address)?);
     while !stopped() {
-        if let Some(server) = &mut server
-            && let Some(owner) = server.caller()
+        let patience = if server.is_some() { Duration::ZERO } else { TURN };
+        let news = match card.as_ref().map(|card| card.next_event(patience)).transpose()?.flatten()
         {
-            drop(card);
-            server.serve(owner, &stopped)?;
-            card = Card::take_over(simulation.platform(0))?;
-            server.forget_memory();
-        }
-        let (name, text) = match card.next_event(TURN)? {
-            Some(Event::LinkUp) => ("link", "up".into()),
-            Some(Event::LinkDown) => ("link", "down".into()),
-            Some(Event::Address(ip)) => ("address", ip.map_or("none".into(), |ip| ip.to_string())),
-            _ => continue,
+            Some(Event::LinkUp) => Some(("link", "up".into())),
+            Some(Event::LinkDown) => Some(("link", "down".into())),
+            Some(Event::Address(ip)) => {
+                Some(("address", ip.map_or("none".into(), |ip| ip.to_string())))
+            }
+            _ => None,
         };
-        print::line(name, &text, common.json)?;
+        news.map_or(Ok(()), |(name, text)| print::line(name, &text, common.json))?;
+        let Some(server) = &mut server else { continue };
+        match server.turn(TURN) {
+            Some(Handover::Claimed) => card = None,
+            Some(Handover::Released) => {
+                card = Some(Card::take_over(simulation.platform(0))?);
+                server.forget_memory();
+            }
+            None => {}
+        }
     }
     if common.log {
-        print::logs(std::slice::from_ref(&card));
+        print::logs([Monitor::new(simulation.platform(0))?]);
     }
     Ok(simulation.finish()?)
 }

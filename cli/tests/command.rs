@@ -1,7 +1,7 @@
 //! The command, as a user runs it.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
@@ -13,11 +13,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 fn tidewire(folder: &TempDir, arguments: &str) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_tidewire"))
-        .current_dir(folder)
-        .args(arguments.split(' '))
-        .output()
-        .unwrap()
+    command(folder, arguments).output().unwrap()
 }
 
 fn json(folder: &TempDir, arguments: &str) -> Value {
@@ -56,6 +52,7 @@ fn a_copy_goes_where_cp_would_put_it() {
         ("inside", "inside/source", "READ"),
         ("link", "private", "send"),
         ("source", "source", "send"),
+        ("new", "new", "channel"),
     ] {
         let report = json(
             &folder,
@@ -100,12 +97,18 @@ fn a_failure_is_one_line_and_leaves_the_destination_as_it_was() {
         ("sim bench --size 3g", "at most 2 GiB"),
         ("sim bench --size 4kB", "4000 or 4096"),
         ("sim bench --op atomic --size 16", "an atomic has 8 bytes"),
-        ("sim copy source kept --op atomic", "write, read or send"),
+        ("sim copy source kept --op atomic", "write, read, send or channel"),
         ("sim bench --no-pause", "--senders"),
         ("sim bench --page-size 3000", "power of two"),
         ("sim bench --trace nowhere/file", "cannot write nowhere/file"),
         ("sim run", "--socket"),
         ("net", "--device"),
+        ("info --device verbs:rxe0", "needs a card"),
+        ("send source --device sim:card", "--connect"),
+        ("send missing --device sim:card --listen 1", "cannot read missing"),
+        ("recv kept --device verbs:nothing --listen 1", "no RDMA device nothing"),
+        ("recv kept --device sim:missing --listen 1", "missing: No such file"),
+        ("send source --device sim:card --connect 192.0.2.1", "--connect"),
         ("net --device vfio:0", "sim:SOCKET"),
         ("net --device sim:missing", "missing: No such file"),
         ("sim bench --op packet --size 59", "from 60 to 4,200"),
@@ -209,6 +212,139 @@ fn stop(mut child: Running) {
     assert!(child.0.wait().unwrap().success());
 }
 
+fn command(folder: &TempDir, arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidewire"));
+    command.current_dir(folder).args(arguments.split(' '));
+    command
+}
+
+/// Card 1 or 2 of a pair, whose cable ends at the sockets `1` and `2`.
+fn card(folder: &TempDir, own: u8) -> Running {
+    let cable = format!("--socket {own} --peer {} --control card{own}", 3 - own);
+    start(
+        &mut command(
+            folder,
+            &format!(
+                "sim run --profile 100g {cable} --mac 02:00:00:00:00:0{own} --ip 192.0.2.{own}/24"
+            ),
+        ),
+        "link up",
+    )
+}
+
+/// Starts `send` or `recv`, and waits until it listens.
+fn listening(folder: &TempDir, arguments: &str) -> Running {
+    let mut child = Running(
+        command(folder, &format!("{arguments} --listen 9 --ack-timeout 2s"))
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap(),
+    );
+    let mut line = [0; 20];
+    child.0.stderr.as_mut().unwrap().read_exact(&mut line).unwrap();
+    assert_eq!(&line, b"listening on port 9\n");
+    child
+}
+
+#[test]
+fn a_file_crosses_between_two_running_cards_which_can_be_watched() {
+    let (folder, bytes) = folder();
+    let cards = [1, 2].map(|own| card(&folder, own));
+    let mut receiver =
+        listening(&folder, "recv arrived --device sim:card2 --buffers 2 --buffer-size 8k");
+    let info = json(&folder, "info --device sim:card2");
+    assert!(
+        info["ip"] == "192.0.2.2/24" && info["width_bits"] == 512 && info["link"] == "up",
+        "{info}"
+    );
+    let sent = json(
+        &folder,
+        "send source --device sim:card1 --connect 192.0.2.2:9 --ack-timeout 2s --mtu 4k",
+    );
+    assert!(receiver.0.wait().unwrap().success() && sent["bytes"] == bytes.len());
+    assert!(fs::read(folder.path().join("arrived")).unwrap() == bytes);
+    assert!(json(&folder, "stats --device sim:card2")["rx_frames"].as_u64() > Some(73));
+    assert_eq!(json(&folder, "regs --device sim:card2")["id"], u32::from_be_bytes(*b"TIDE"));
+    assert!(
+        String::from_utf8(tidewire(&folder, "log --device sim:card1").stdout)
+            .unwrap()
+            .contains("link up")
+    );
+
+    // A receiver that cannot store the file is an error at the sender too.
+    let _full = listening(&folder, "recv /dev/full --device sim:card2");
+    let refused =
+        tidewire(&folder, "send source --device sim:card1 --connect 192.0.2.2:9 --ack-timeout 2s");
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("closed by the peer"), "{refused:?}");
+
+    let mut live = command(&folder, "stats --device sim:card1 --live 10ms --json")
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .map(Running)
+        .unwrap();
+    let mut lines = BufReader::new(live.0.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.nth(2).unwrap().contains("tx_frames"));
+    cards.into_iter().for_each(stop);
+    assert!(
+        lines.all(|line| !line.contains(&u32::MAX.to_string()))
+            && !live.0.wait().unwrap().success()
+    );
+}
+
+#[test]
+#[ignore = "needs QEMU and rdma-core: ./x interop"]
+fn interop_files_cross_to_and_from_soft_roce() {
+    let ((folder, bytes), interop) = (folder(), concat!(env!("CARGO_MANIFEST_DIR"), "/../interop"));
+    let mut compile = Command::new("/usr/bin/gcc");
+    compile
+        .env_clear()
+        .env("PATH", "/usr/bin")
+        .current_dir(&folder)
+        .args(["-Wall", "-Wextra", "-Werror", "-o", "plain"]);
+    assert!(
+        compile
+            .args([&format!("{interop}/plain.c"), "-libverbs", "-lrdmacm"])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let (card, verbs) = (card(&folder, 1), "--device verbs:rxe0 --ack-timeout 2s");
+
+    // The guest takes the file, and sends it back: first with our own command, then with a plain program.
+    for script in [
+        format!(
+            "$0 recv /tmp/f {verbs} --listen 9 2>&1 && $0 send /tmp/f {verbs} --connect 192.0.2.1:9"
+        ),
+        "./plain recv /tmp/f 192.0.2.2 9 && ./plain send /tmp/f 192.0.2.1 9".into(),
+    ] {
+        let script = script.replace("&&", "&& read go &&");
+        let mut guest = Command::new(format!("{interop}/softroce_guest.py"));
+        guest.current_dir(&folder).args("--mac 02:00:00:00:00:02 --ip 192.0.2.2/24 --socket 2 --peer 1 --stdin --timeout 300 --".split(' '));
+        guest
+            .args(["/bin/sh", "-c", &script, env!("CARGO_BIN_EXE_tidewire")])
+            .stdin(Stdio::piped());
+        let mut guest = start(
+            &mut guest,
+            if script.contains("plain") { "listening" } else { "listening on port 9" },
+        );
+        json(
+            &folder,
+            "send source --device sim:card1 --connect 192.0.2.2:9 --ack-timeout 2s --buffer-size 16k --mtu 4k",
+        );
+        let mut receiver = listening(&folder, "recv back --device sim:card1 --buffers 2");
+        writeln!(guest.0.stdin.take().unwrap()).unwrap();
+        assert!(
+            guest.0.wait().unwrap().success() && receiver.0.wait().unwrap().success(),
+            "{script}"
+        );
+        assert!(fs::read(folder.path().join("back")).unwrap() == bytes, "{script}");
+        fs::remove_file(folder.path().join("back")).unwrap();
+    }
+    stop(card);
+}
+
 /// Runs `script` in the namespaces of `child`.
 fn inside(child: &Running, script: &str) -> Output {
     Command::new("nsenter")
@@ -286,10 +422,7 @@ fn interop_a_card_on_a_tap_device_answers_linuxs_ping() {
 #[ignore = "needs user namespaces, /dev/net/tun, iproute2 and busybox: ./x interop"]
 fn interop_two_cards_become_interfaces_and_outlive_their_owners() {
     let (folder, program) = (TempDir::new().unwrap(), env!("CARGO_BIN_EXE_tidewire"));
-    let cards = [(1, 2), (2, 1)].map(|(own, peer)| {
-        let arguments = format!("sim run --socket {own} --peer {peer} --control card{own} --mac 02:00:00:00:00:0{own} --ip 192.0.2.{own}/24");
-        start(Command::new(program).current_dir(&folder).args(arguments.split(' ')), "link up")
-    });
+    let cards = [1, 2].map(|own| card(&folder, own));
     for _ in 0..2 {
         let [near, far] = [1, 2].map(|own| {
             let mut command = Command::new("unshare");

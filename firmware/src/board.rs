@@ -6,7 +6,7 @@ use core::convert::Infallible;
 use embedded_hal::delay::DelayNs;
 use embedded_hal::digital::{ErrorType, InputPin, OutputPin};
 use tidewire_firmware::objects::Tables;
-use tidewire_spec::commands::{Address, Command, REPLY_AT, Reply};
+use tidewire_spec::commands::{ADDRESS_AT, Address, Command, REPLY_AT, Reply};
 use tidewire_spec::record::{Bits, Record};
 use tidewire_spec::registers::*;
 use tidewire_spec::rings::Doorbell;
@@ -88,6 +88,7 @@ impl Board {
         registers().mac_low.put(address.mac as u32);
         registers().mac_high.put((address.mac >> 32) as u32);
         registers().ip.put(address.ip);
+        memory::write_record(ADDRESS_AT, *address);
         registers().port.put(
             Port { vlan: address.vlan, sends_pause: address.sends_pause, ..port }.to_words()[0],
         );

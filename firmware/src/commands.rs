@@ -96,7 +96,7 @@ impl Firmware<'_> {
             Command::CreatePath => {
                 (reply.object, reply.mac) = (objects.create_path(terms, mac)?, mac_number(mac))
             }
-            Command::GetAddress => memory::write_record(EVENT_AT, network.address),
+
             Command::DestroyPath => objects.destroy_path(number)?,
             Command::SetRate => {
                 let Rate { qpn, kbps } = memory::arguments();

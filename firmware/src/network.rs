@@ -41,6 +41,7 @@ pub struct Network<'a> {
 impl<'a> Network<'a> {
     pub fn new(frames: Frames, sockets: &'a mut [SocketStorage<'a>]) -> Self {
         let (address, neighbours) = Default::default();
+        Board.set_address(&address, Port::default());
         Network {
             address,
             renumbered: false,

@@ -4,9 +4,9 @@ use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tidewire_spec::commands::{self, Command, EVENT_AT, Object};
-use tidewire_spec::record::Record;
-use tidewire_spec::registers::{HOST_COUNTERS, HOST_MAILBOX, HostRegister, Interrupts, Moderation};
+use tidewire_spec::commands::{self, Command, Object};
+
+use tidewire_spec::registers::{HostRegister, Interrupts, Moderation};
 
 use crate::device::Device;
 use crate::ring::RingSpace;
@@ -96,26 +96,13 @@ impl Card {
         device.command(Command::Reset, Object::default(), |_| Error::NoAnswer)?;
         device.write(HostRegister::Moderation, Moderation::default());
         let card = Card { rings: Rc::new(RingSpace::new(device.clone())?), device };
-        card.address().map(|_| card)
+        card.device.address.set(card.address());
+        Ok(card)
     }
 
     /// Its place in the network, with what DHCP has given it.
-    pub fn address(&self) -> Result<Address> {
-        self.device.command(Command::GetAddress, Object::default(), |_| Error::NoAnswer)?;
-        let numbers = commands::Address::from_fn(|word| {
-            self.device.platform.read(HOST_MAILBOX + EVENT_AT + 4 * word)
-        });
-        let address = Address {
-            mac: octets(numbers.mac),
-            ip: Ipv4Addr::from_bits(numbers.ip),
-            prefix: numbers.prefix,
-            gateway: (numbers.gateway != 0).then(|| Ipv4Addr::from_bits(numbers.gateway)),
-            vlan: (numbers.vlan != 0).then_some(numbers.vlan),
-            send_pause: numbers.sends_pause,
-            congestion_control: numbers.congestion_control,
-        };
-        self.device.address.set(address);
-        Ok(address)
+    pub fn address(&self) -> Address {
+        self.monitor().info().address
     }
 
     /// Its IPv4 address, once it has one.
@@ -182,6 +169,6 @@ impl Card {
 
     /// A counter, which wraps.
     pub fn counter(&self, counter: Counter) -> u32 {
-        self.device.platform.read(HOST_COUNTERS + 4 * counter as usize)
+        self.monitor().counter(counter)
     }
 }

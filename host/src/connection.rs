@@ -213,6 +213,11 @@ impl Connection {
         &self.queue.space.device
     }
 
+    /// The requests on its send ring that are not known to be over.
+    pub(crate) fn sends_outstanding(&self) -> usize {
+        self.requests.borrow().sends.requests.len()
+    }
+
     /// What the peer needs to connect to this.
     pub fn endpoint(&self) -> Endpoint {
         self.endpoint

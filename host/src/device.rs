@@ -102,6 +102,7 @@ impl Device {
         let outcome = self.wait_for(done, COMMAND_TIMEOUT, || {
             match self.platform.read(HostRegister::Command.offset()) {
                 0 => Some(Ok(())),
+                u32::MAX => Some(Err(Error::Gone)),
                 _ => self.health().crashed.then_some(Err(Error::Crashed)),
             }
         });

@@ -22,9 +22,12 @@ pub enum Error {
         "the card was built from other register layouts ({0:#010x}) than this driver; build both from one version"
     )]
     OtherLayout(u32),
-    /// The firmware has stopped, or the card is gone.
+    /// The firmware has stopped.
     #[error("the card's firmware has stopped; reset the card")]
     Crashed,
+    /// The card has been removed, or its simulator has ended.
+    #[error("the card has gone")]
+    Gone,
     /// The firmware did not finish a command.
     #[error("the card's firmware does not answer; reset the card")]
     NoAnswer,
@@ -69,6 +72,17 @@ pub enum Error {
     /// The platform could not allocate DMA memory.
     #[error("no DMA memory: {0}")]
     Memory(#[from] io::Error),
+    /// Linux has no RDMA device of this name.
+    #[error("there is no RDMA device {wanted}; {}", devices(found))]
+    NoDevice {
+        /// The name.
+        wanted: String,
+        /// Those that it has.
+        found: Vec<String>,
+    },
+    /// This call of libibverbs or librdmacm has failed.
+    #[error("{0}: {1}")]
+    Verbs(&'static str, io::Error),
     /// The card is frozen.
     #[error("the card is frozen; thaw it first")]
     Frozen,
@@ -88,6 +102,13 @@ pub enum Error {
 
 pub(crate) fn require(holds: bool, rule: &'static str) -> Result<()> {
     holds.then_some(()).ok_or(Error::Invalid(rule))
+}
+
+fn devices(names: &[String]) -> String {
+    match names {
+        [] => "there is none at all, or rdma-core and its providers are not installed".into(),
+        _ => format!("there is {}", names.join(", ")),
+    }
 }
 
 fn rejection(reason: u16) -> String {

@@ -141,6 +141,11 @@ impl Exposed {
         self.region.copy_out(offset, into);
     }
 
+    /// An aligned word, read as one.
+    pub(crate) fn word(&self, offset: usize) -> u32 {
+        self.region.read_record::<tidewire_spec::commands::Object>(offset).number
+    }
+
     /// Copies into it.
     ///
     /// # Panics

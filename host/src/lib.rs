@@ -6,11 +6,12 @@
 //! out. Everything is released when it is dropped. Posting and polling take no system call, no
 //! allocation and no register read.
 //!
-//! [`packets`] has the calls for frames that the host builds itself.
+//! Most programs need only a [`channel`]. [`packets`] has the calls for frames that the host builds itself.
 //!
 //! `sim/examples/hello.rs` is a whole program.
 
 mod card;
+pub mod channel;
 mod completion_ring;
 mod connection;
 mod device;
@@ -21,6 +22,7 @@ mod exposed;
 mod log;
 mod manager;
 mod memory;
+mod monitor;
 #[cfg(feature = "net")]
 pub mod net;
 mod options;
@@ -32,6 +34,8 @@ mod receives;
 mod request;
 mod ring;
 mod status;
+#[cfg(feature = "verbs")]
+pub mod verbs;
 mod work_ring;
 
 pub use card::{Address, Card};
@@ -43,6 +47,7 @@ pub use exposed::{Exposed, Handle, RemoteBuffer, Rights};
 pub use log::Log;
 pub use manager::{Incoming, Listener};
 pub use memory::Buffer;
+pub use monitor::{Info, Monitor};
 pub use options::{Endpoint, Options};
 pub use path::{Destination, Path};
 pub use platform::{DmaMemory, Pages, Platform};

@@ -4,7 +4,7 @@ use defmt_decoder::{DecodeError, Table};
 use tidewire_spec::commands::{LOG_AT, LOG_BYTES, LOG_HEAD_AT};
 use tidewire_spec::registers::HOST_MAILBOX;
 
-use crate::{Card, Error, Result};
+use crate::{Error, Monitor, Result};
 
 /// Follows one card's log.
 pub struct Log {
@@ -25,8 +25,8 @@ impl Log {
     }
 
     /// The lines since the last call. The card keeps only the last KiB, and a line says if any are lost.
-    pub fn lines(&mut self, card: &Card) -> Vec<String> {
-        let word = |offset| card.device.platform.read(HOST_MAILBOX + offset);
+    pub fn lines(&mut self, card: &Monitor) -> Vec<String> {
+        let word = |offset| card.0.platform.read(HOST_MAILBOX + offset);
         let head = word(LOG_HEAD_AT);
         let ring: Vec<u8> =
             (0..LOG_BYTES).step_by(4).flat_map(|at| word(LOG_AT + at).to_le_bytes()).collect();

@@ -38,7 +38,7 @@ impl Card {
     pub fn interface(&self, name: &str, mtu: u16) -> Result<Interface<'_>> {
         require((1..16).contains(&name.len()), "an interface's name has from 1 to 15 bytes")?;
         require((68..=MAX_MTU).contains(&mtu), "an interface's MTU goes from 68 to 4,182")?;
-        let address = self.address()?;
+        let address = self.address();
         if address.ip.is_unspecified() {
             return Err(Error::NoAddress);
         }

@@ -98,6 +98,15 @@ impl CompletionQueue {
         self.poll().or_else(|| self.0.space.device.wait_for(completion, timeout, poll_or_arm))
     }
 
+    /// Whether the card has written anything that has not been polled. If not, it interrupts when it does.
+    pub(crate) fn has_news_or_arm(&self) -> bool {
+        let has_news = self.0.ring.has_next() || !self.0.finished.borrow().is_empty();
+        if !has_news {
+            self.0.ring.ring_doorbell(Doorbell { arm: true, ..Default::default() });
+        }
+        has_news
+    }
+
     /// Sleeps until a solicited message arrives or a request fails, or for at most `timeout`. Returns
     /// whether the queue holds such a completion. Others come without an interrupt.
     pub fn wait_solicited(&self, timeout: Duration) -> bool {

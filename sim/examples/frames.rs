@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (job_key, patience) = (42, Duration::from_secs(1));
 
     let mut context = receiver.context(&ContextOptions { job_key, ..Default::default() })?;
-    let to = sender.path(receiver.address()?.ip, &Options::default())?.context(context.qpn());
+    let to = sender.path(receiver.address().ip, &Options::default())?.context(context.qpn());
     let mut fragments =
         sender.packet_ring(&RingOptions { job_key, ..Default::default() })?.fragments(1)?;
 

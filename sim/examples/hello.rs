@@ -40,7 +40,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     read.result?;
     println!("the client read {:?}", str::from_utf8(&read.buffer)?);
 
-    for line in Simulation::log().lines(&client) {
+    for line in Simulation::log().lines(&client.monitor()) {
         println!("client firmware: {line}");
     }
     Ok(())

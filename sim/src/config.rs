@@ -143,6 +143,9 @@ pub enum Error {
     /// The driver failed.
     #[error(transparent)]
     Driver(#[from] tidewire_host::Error),
+    /// A channel failed.
+    #[error(transparent)]
+    Channel(#[from] tidewire_host::channel::ChannelError),
     /// A request failed.
     #[error(transparent)]
     Request(#[from] tidewire_host::Failure),

@@ -22,7 +22,7 @@ mod world;
 
 pub use config::{Cable, Config, Error, Faults};
 pub use network::Fate;
-pub use remote::{RemotePlatform, Server};
+pub use remote::{Handover, RemotePlatform, Role, Server};
 pub use simulation::{SimulatedPlatform, Simulation};
 pub use switch::Switch;
 pub use tidewire_spec::Profile;

@@ -14,8 +14,10 @@ pub const ARGUMENTS_AT: usize = 0x20;
 pub const REPLY_AT: usize = 0x40;
 /// Where the count of all bytes ever logged lies.
 pub const LOG_HEAD_AT: usize = 0x58;
-/// Where [`Command::NextEvent`] puts its [`Event`], and [`Command::GetAddress`] its [`Address`].
+/// Where [`Command::NextEvent`] puts its [`Event`].
 pub const EVENT_AT: usize = 0x60;
+/// Where the card's [`Address`] always lies, with what DHCP has given.
+pub const ADDRESS_AT: usize = 0x80;
 /// Where the connection manager's private data lies, on its way in or out.
 pub const PRIVATE_AT: usize = 0x100;
 /// The private data in a request for a connection, in its acceptance, and in its rejection.
@@ -85,9 +87,7 @@ codes! {
         Freeze = 26,
         /// Restarts the packet rings. Contexts must be opened again. No arguments.
         Thaw = 27,
-        /// Returns the [`Address`], with what DHCP has given. No arguments.
-        GetAddress = 28,
-    }
+        }
 
     /// What has happened.
     EventKind: 4 bits {

@@ -1,6 +1,7 @@
 //! The one description of everything that gateware, firmware and driver must agree on.
 #![cfg_attr(not(test), no_std)]
 
+pub mod channels;
 pub mod commands;
 pub mod counters;
 pub mod handle;

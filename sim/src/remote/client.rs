@@ -21,15 +21,28 @@ use super::{Call, Verb};
 #[derive(Clone)]
 pub struct RemotePlatform(Rc<UnixStream>);
 
+/// What a program wants of a card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// To drive it. It has one owner at a time.
+    Owner,
+    /// Only to read its registers, for a `Monitor`.
+    Watcher,
+}
+
 impl RemotePlatform {
-    /// Connects to the control socket. A card has one owner at a time.
-    pub fn connect(path: &Path) -> io::Result<Self> {
+    /// Connects to the control socket.
+    pub fn connect(path: &Path, role: Role) -> io::Result<Self> {
         let platform = RemotePlatform(Rc::new(UnixStream::connect(path)?));
-        let taken = || io::Error::new(io::ErrorKind::ResourceBusy, "another program owns the card");
-        platform
-            .ask(Call { verb: Verb::Now, ..Default::default() }, &[])
-            .ok_or_else(taken)
-            .map(|_| platform)
+        if role == Role::Owner
+            && platform.ask(Call { verb: Verb::Own, ..Default::default() }, &[]) != Some(1)
+        {
+            return Err(io::Error::new(
+                io::ErrorKind::ResourceBusy,
+                "another program owns the card",
+            ));
+        }
+        Ok(platform)
     }
 
     fn ask(&self, call: Call, files: &[RawFd]) -> Option<u64> {

@@ -7,9 +7,9 @@ use std::io::{self, Read};
 use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
 
-pub use client::RemotePlatform;
+pub use client::{RemotePlatform, Role};
 use sendfd::SendWithFd;
-pub use server::Server;
+pub use server::{Handover, Server};
 use tidewire_spec::record::Record;
 use tidewire_spec::{codes, records};
 
@@ -30,6 +30,8 @@ codes! {
         Wait = 5,
         /// Answers with the time in nanoseconds.
         Now = 6,
+        /// Answers with one if the card is now the caller's. Any other caller may only read.
+        Own = 7,
     }
 }
 

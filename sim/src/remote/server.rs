@@ -4,11 +4,11 @@
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use memmap2::MmapRaw;
 use sendfd::RecvWithFd;
@@ -20,14 +20,31 @@ use crate::{Error, Simulation};
 
 /// While the card is busy, the socket is read once in so many cycles.
 const SOCKET_INTERVAL: usize = 64;
-/// The longest that it sleeps without asking whether to stop.
-const TURN: Duration = Duration::from_millis(100);
 
-/// Lends card 0 to one process at a time. Its socket is open to its own user only, and goes with it.
+/// A change of the card's owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handover {
+    /// Another process wants it. This one must drop its own `Card` before the next turn.
+    Claimed,
+    /// That process has gone. Its memory stays on the bus until [`Server::forget_memory`].
+    Released,
+}
+
+struct Caller {
+    socket: UnixStream,
+    owns: bool,
+    /// When a wait that has not been answered ends.
+    deadline_ps: Option<u64>,
+}
+
+/// Lends card 0 to one process at a time, and lets any watch it. Its socket is open to its own user
+/// only, and goes with it.
 pub struct Server {
     simulation: Simulation,
     listener: UnixListener,
     path: PathBuf,
+    callers: Vec<Caller>,
+    is_lent: bool,
     /// What owners have put on the bus, by address.
     memory: HashMap<u64, Box<dyn DmaMemory>>,
 }
@@ -41,45 +58,72 @@ impl Server {
             simulation: simulation.clone(),
             listener,
             path: path.into(),
+            callers: vec![],
+            is_lent: false,
             memory: HashMap::new(),
         };
         fs::set_permissions(path, Permissions::from_mode(0o600))
             .and_then(|()| server.listener.set_nonblocking(true))
             .map_err(failed)?;
+        server.set_bells();
         Ok(server)
     }
 
-    /// A process that wants the card, if there is one.
-    pub fn caller(&self) -> Option<UnixStream> {
-        self.listener.accept().ok().map(|(socket, _)| socket)
+    fn set_bells(&self) {
+        let sockets =
+            self.callers.iter().map(|caller| caller.socket.as_fd()).chain([self.listener.as_fd()]);
+        self.simulation
+            .0
+            .borrow_mut()
+            .wake_for(sockets.filter_map(|socket| socket.try_clone_to_owned().ok()).collect());
     }
 
-    /// Runs the card for `owner`, until that goes away or `stopped` says so. Its memory stays on the
-    /// bus until [`Server::forget_memory`], as the card may still be using it.
-    pub fn serve(&mut self, owner: UnixStream, stopped: impl Fn() -> bool) -> io::Result<()> {
-        owner.set_nonblocking(true)?;
-        self.simulation.0.borrow_mut().wake_for(Some(owner.try_clone()?.into()));
-        let mut deadline = None;
-        while !stopped() && self.answer_calls(&owner, &mut deadline).is_ok() {
+    /// Runs the card for its callers, until its owner changes or for about `time`.
+    pub fn turn(&mut self, time: Duration) -> Option<Handover> {
+        let (end_ps, start, was_lent) =
+            (self.simulation.0.borrow().deadline_ps(time), Instant::now(), self.is_lent);
+        while self.simulation.0.borrow().now_ps < end_ps && start.elapsed() < time {
+            self.attend();
+            if self.is_lent != was_lent {
+                return Some(if was_lent { Handover::Released } else { Handover::Claimed });
+            }
             let mut world = self.simulation.0.borrow_mut();
-            let (until_ps, start_ps) =
-                (deadline.unwrap_or(u64::MAX).min(world.deadline_ps(TURN)), world.now_ps);
+            let mut waiting = self.callers.iter_mut().find(|caller| caller.deadline_ps.is_some());
             for _ in 0..SOCKET_INTERVAL {
-                world.step(until_ps);
-                if deadline
-                    .take_if(|end| *end <= world.now_ps || world.cards[0].interrupting())
-                    .is_some()
-                {
-                    _ = Call::default().send(&owner, &[]);
+                world.step(
+                    waiting
+                        .as_ref()
+                        .and_then(|caller| caller.deadline_ps)
+                        .map_or(end_ps, |deadline| deadline.min(end_ps)),
+                );
+                if let Some(caller) = waiting.take_if(|caller| {
+                    caller.deadline_ps <= Some(world.now_ps) || world.cards[0].interrupting()
+                }) {
+                    caller.deadline_ps = None;
+                    _ = Call::default().send(&caller.socket, &[]);
                 }
             }
-            let has_slept = world.now_ps - start_ps > SOCKET_INTERVAL as u64 * world.period_ps;
-            if has_slept || world.cycles_run % (1 << 14) < SOCKET_INTERVAL as u64 {
-                drop(self.caller());
-            }
         }
-        self.simulation.0.borrow_mut().wake_for(None);
-        Ok(())
+        None
+    }
+
+    /// Takes new callers, answers all, and lets go of those that have left. The owner changes at most once.
+    fn attend(&mut self) {
+        let (mut callers, was_lent) = (std::mem::take(&mut self.callers), self.is_lent);
+        let new =
+            self.listener.accept().ok().filter(|(socket, _)| socket.set_nonblocking(true).is_ok());
+        let mut changed = new.is_some();
+        callers.extend(new.map(|(socket, _)| Caller { socket, owns: false, deadline_ps: None }));
+        callers.retain_mut(|caller| {
+            let has_left = self.is_lent == was_lent && self.answer_calls(caller).is_err();
+            (changed, self.is_lent) =
+                (changed || has_left, self.is_lent && !(has_left && caller.owns));
+            !has_left
+        });
+        self.callers = callers;
+        if changed {
+            self.set_bells();
+        }
     }
 
     /// Frees what past owners have left. The card must have been opened again first.
@@ -87,12 +131,12 @@ impl Server {
         self.memory.clear();
     }
 
-    /// Deals with the calls that have come. `deadline` is that of a wait that has not been answered.
-    fn answer_calls(&mut self, owner: &UnixStream, deadline: &mut Option<u64>) -> io::Result<()> {
+    fn answer_calls(&mut self, caller: &mut Caller) -> io::Result<()> {
+        let Caller { socket, owns, deadline_ps: deadline } = caller;
         let platform = self.simulation.platform(0);
         loop {
             let (mut bytes, mut files) = ([0; Call::BYTES], [0]);
-            let file = match owner.recv_with_fd(&mut bytes, &mut files) {
+            let file = match socket.recv_with_fd(&mut bytes, &mut files) {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
                 {
@@ -105,9 +149,14 @@ impl Server {
             };
             let Call { verb, offset, value } = Call::from_bytes(&bytes);
             let answer = match verb {
-                Verb::Cancel => deadline.take().map(|_| 0),
+                Verb::Own => {
+                    *owns |= !std::mem::replace(&mut self.is_lent, true);
+                    return Call { value: (*owns).into(), ..Default::default() }.send(socket, &[]);
+                }
                 Verb::Read => Some(platform.read(offset.into()).into()),
                 Verb::Now => Some(platform.now().as_nanos() as u64),
+                _ if !*owns => return Err(ErrorKind::PermissionDenied.into()),
+                Verb::Cancel => deadline.take().map(|_| 0),
                 Verb::Map => Some(file.and_then(|file| self.map(&file)).unwrap_or(0)),
                 Verb::Write => {
                     platform.write(offset.into(), value as u32);
@@ -118,7 +167,8 @@ impl Server {
                     .replace(self.simulation.0.borrow().deadline_ps(Duration::from_nanos(value)))
                     .and(None),
             };
-            answer.map_or(Ok(()), |value| Call { value, ..Default::default() }.send(owner, &[]))?;
+            answer
+                .map_or(Ok(()), |value| Call { value, ..Default::default() }.send(socket, &[]))?;
         }
     }
 

@@ -6,6 +6,7 @@ use rand::rngs::SmallRng;
 use rand::{RngCore, SeedableRng};
 use tidewire_spec::rings::MAX_MESSAGE_BYTES;
 
+use super::channels::Channels;
 use super::flow::{Flow, Messages, Shape, Traffic, run};
 use super::frames::{Frames, OVERHEAD_BYTES};
 use super::{Latency, Operation, Report, Testbed};
@@ -121,6 +122,7 @@ pub fn bench(
             Operation::Packet => {
                 Box::new(Frames::new(testbed, shape, pattern(size.saturating_sub(OVERHEAD_BYTES)))?)
             }
+            Operation::Channel => Box::new(Channels::new(testbed, shape, pattern(size))?),
             _ => Box::new(Flow::new(testbed, shape, pattern(size))?),
         })
     };

@@ -2,7 +2,8 @@
 
 use std::io::{self, Read, Write};
 
-use super::flow::{Flow, Messages, Shape, run};
+use super::channels::Channels;
+use super::flow::{Flow, Messages, Shape, Traffic, run};
 use super::{Operation, Report, Testbed};
 use crate::Error;
 
@@ -33,10 +34,10 @@ pub fn copy(
     testbed: &Testbed,
     operation: Operation,
     source: impl Read,
-    destination: impl Write,
+    mut destination: impl Write,
 ) -> Result<Report, Error> {
-    if !Operation::ALL.contains(&operation) {
-        return Err(Error::Invalid("a file goes by write, read or send".into()));
+    if matches!(operation, Operation::Atomic | Operation::Packet) {
+        return Err(Error::Invalid("a file goes by write, read, send or channel".into()));
     }
     let shape = Shape {
         operation,
@@ -46,8 +47,13 @@ pub fn copy(
         connections: 1,
         depth: CHUNKS_IN_FLIGHT,
     };
-    let mut flow = Flow::new(testbed, shape, Stream { source, destination })?;
-    let report = testbed.measure(|| run(testbed, &mut [&mut flow], |_| Ok(())))?;
-    flow.messages.destination.flush()?;
+    let messages = Stream { source, destination: &mut destination };
+    let mut flow: Box<dyn Traffic> = match operation {
+        Operation::Channel => Box::new(Channels::new(testbed, shape, messages)?),
+        _ => Box::new(Flow::new(testbed, shape, messages)?),
+    };
+    let report = testbed.measure(|| run(testbed, &mut [&mut *flow], |_| Ok(())))?;
+    drop(flow);
+    destination.flush()?;
     Ok(report)
 }

@@ -53,7 +53,7 @@ pub(super) struct Shape {
 /// Message `n` takes slot `n` modulo their count, on connection `n` modulo theirs.
 pub(super) struct Flow<'a, M> {
     tally: Tally,
-    pub messages: M,
+    messages: M,
     testbed: &'a Testbed,
     shape: Shape,
     /// The active end of each connection, and the passive end.
@@ -163,7 +163,7 @@ impl<M: Messages> Traffic for Flow<'_, M> {
             }
             self.posted[slot] = self.testbed.simulation.now();
             let work = match self.shape.operation {
-                Operation::Send | Operation::Packet => Work::Send,
+                Operation::Send | Operation::Packet | Operation::Channel => Work::Send,
                 Operation::Write => Work::Write(self.exposed.remote(offset)),
                 Operation::Read => Work::Read(self.exposed.remote(offset)),
                 Operation::Atomic => Work::FetchAdd(self.exposed.remote(offset), 1),
@@ -205,11 +205,11 @@ impl<M: Messages> Traffic for Flow<'_, M> {
                 }
             }
             if done.work != Work::Send {
-                self.tally.bytes += length as u64;
-                self.tally.messages += 1;
-                self.tally.times +=
-                    (self.testbed.simulation.now() - self.posted[slot]).as_nanos() as u64;
-                self.tally.wire_ps += self.testbed.wire_ps(self.shape.operation, length);
+                self.tally.count(
+                    length,
+                    self.testbed.simulation.now() - self.posted[slot],
+                    self.testbed.wire_ps(self.shape.operation, length),
+                );
             }
             if done.work == Work::Receive {
                 let request = Request {

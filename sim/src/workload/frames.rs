@@ -142,10 +142,12 @@ impl<M: Messages> Traffic for Frames<'_, M> {
             self.messages.consume(number, message)?;
             // A repeat does not count.
             let Some(posted) = self.posted[(number % slots) as usize].take() else { continue };
-            self.tally.bytes += self.shape.message_bytes as u64;
-            self.tally.messages += 1;
-            self.tally.times += (self.testbed.simulation.now() - posted).as_nanos() as u64;
-            self.tally.wire_ps += wire_time_ps(&profile, self.shape.message_bytes);
+            let bytes = self.shape.message_bytes;
+            self.tally.count(
+                bytes,
+                self.testbed.simulation.now() - posted,
+                wire_time_ps(&profile, bytes),
+            );
         }
         Ok((self.tally.messages, self.free.len()) != before)
     }

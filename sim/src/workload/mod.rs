@@ -4,6 +4,7 @@
 //! hand; only the messages cross the cable.
 
 mod bench;
+mod channels;
 mod copy;
 mod flow;
 mod frames;
@@ -22,6 +23,8 @@ pub enum Operation {
     Read,
     /// Card 0 SENDs them.
     Send,
+    /// Card 0 sends them on a channel.
+    Channel,
     /// Card 1 fetches each, of 8 bytes, with a fetch-and-add. Only for benchmarks.
     Atomic,
     /// Card 0 sends each as a UDP frame, from a packet ring to a context. Only for benchmarks.
@@ -29,7 +32,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// Those that move any data.
+    /// The verbs that move any data.
     pub const ALL: [Operation; 3] = [Operation::Write, Operation::Read, Operation::Send];
 
     /// Whether the receiving card is the one that asks.

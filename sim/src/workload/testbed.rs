@@ -65,6 +65,15 @@ pub(super) struct Tally {
     pub times: Histogram<u64>,
 }
 
+impl Tally {
+    /// Counts a message of `bytes`, which took `time` to arrive and `wire_ps` of the wire's.
+    pub fn count(&mut self, bytes: usize, time: Duration, wire_ps: u64) {
+        (self.bytes, self.messages, self.wire_ps) =
+            (self.bytes + bytes as u64, self.messages + 1, self.wire_ps + wire_ps);
+        self.times += time.as_nanos() as u64;
+    }
+}
+
 impl Default for Tally {
     fn default() -> Self {
         Tally {

@@ -122,14 +122,14 @@ fn a_new_owner_gets_a_clean_card() {
 fn the_log_is_decoded_and_says_when_it_has_lost_lines() {
     let pair = Pair::new(&Config::default(), Mtu::Bytes1024);
     let mut log = Simulation::log();
-    let lines = log.lines(&pair.cards[0]);
+    let lines = log.lines(&pair.cards[0].monitor());
     assert!(
         lines[1].ends_with("INFO link up") && lines[2].ends_with("INFO address 192.0.2.1/24"),
         "{lines:?}"
     );
-    assert_eq!(log.lines(&pair.cards[0]), [""; 0]);
+    assert_eq!(log.lines(&pair.cards[0].monitor()), [""; 0]);
     (0..100).for_each(|_| drop(pair.simulation.open(0)));
-    let lines = log.lines(&pair.cards[0]);
+    let lines = log.lines(&pair.cards[0].monitor());
     assert_eq!(lines[0], "(earlier lines were overwritten)");
     assert!(
         lines.len() > 30 && lines[1..].iter().all(|line| line.ends_with("address 192.0.2.1/24")),

@@ -1,5 +1,6 @@
 //! The real driver and firmware, against the Verilated gateware.
 
+mod channels;
 mod contexts;
 mod control;
 mod datagrams;

@@ -1,8 +1,8 @@
 //! Packet rings: what reaches the wire, and what becomes of a ring when a packet fails.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{self, Wake, Waker};
+
+use std::task::{self, Waker};
 use std::time::Duration;
 
 use rand::rngs::SmallRng;
@@ -345,15 +345,6 @@ fn the_driver_refuses_impossible_packets() {
     assert!(card.template().is_ok() && rings.len() == 14);
 }
 
-#[derive(Default)]
-struct Alarm(AtomicUsize);
-
-impl Wake for Alarm {
-    fn wake(self: Arc<Self>) {
-        self.0.fetch_add(1, Ordering::Relaxed);
-    }
-}
-
 #[test]
 fn senders_wait_in_turn_and_are_woken() {
     let pair = Pair::new(&config(Profile::GIGABIT), Mtu::Bytes4096);
@@ -369,10 +360,7 @@ fn senders_wait_in_turn_and_are_woken() {
     for freed in 1..=6 {
         sent.push(greedy.wait(LONG).unwrap());
         spare = greedy.push(spare.take().unwrap()).err().map(|rejected| *rejected.request);
-        assert_eq!(
-            (spare.is_none(), alarm.0.load(Ordering::Relaxed)),
-            (freed == 6, usize::from(freed >= 5))
-        );
+        assert_eq!((spare.is_none(), alarm.rung()), (freed == 6, usize::from(freed >= 5)));
     }
     (20..25).for_each(|id| patient.push(numbered(card, id, 60)).unwrap());
     assert!(fates(&mut patient, 5).into_iter().eq((20..25).map(|id| (id, Fate::Sent))));

@@ -2,6 +2,9 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Wake;
 use std::time::Duration;
 
 use rand::rngs::SmallRng;
@@ -120,6 +123,22 @@ pub fn full_load(pair: &Pair) -> ([Connection; 2], [Exposed; 2]) {
         .unwrap();
     }
     (ends, exposed)
+}
+
+/// A task that counts how often it is woken.
+#[derive(Default)]
+pub struct Alarm(AtomicUsize);
+
+impl Alarm {
+    pub fn rung(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
 }
 
 pub fn status(completion: &Completion) -> Status {
