@@ -7,7 +7,7 @@ measure() {
 }
 
 export CARGO_TERM_QUIET=true
-for op in write read send; do
+for op in write read send channel; do
     for profile in 100g 1g; do
         measure --profile $profile --op $op
         measure --profile $profile --op $op --size 64

@@ -315,9 +315,9 @@ fn interop_files_cross_to_and_from_soft_roce() {
     // The guest takes the file, and sends it back: first with our own command, then with a plain program.
     for script in [
         format!(
-            "$0 recv /tmp/f {verbs} --listen 9 2>&1 && $0 send /tmp/f {verbs} --connect 192.0.2.1:9"
+            "$0 recv /dev/shm/f {verbs} --listen 9 2>&1 && $0 send /dev/shm/f {verbs} --connect 192.0.2.1:9"
         ),
-        "./plain recv /tmp/f 192.0.2.2 9 && ./plain send /tmp/f 192.0.2.1 9".into(),
+        "./plain recv /dev/shm/f 192.0.2.2 9 && ./plain send /dev/shm/f 192.0.2.1 9".into(),
     ] {
         let script = script.replace("&&", "&& read go &&");
         let mut guest = Command::new(format!("{interop}/softroce_guest.py"));
