@@ -10,8 +10,8 @@ use tidewire_spec::registers::RESET_VECTOR;
 const TARGET: &str = "riscv32i-unknown-none-elf";
 /// The RAM from here on holds the firmware's bookkeeping, which grows with the profile.
 const STACK_TOP: usize = 0x10e00;
-/// The link fails if the program leaves less for the stack.
-const STACK_BYTES: usize = 6144;
+/// The link fails if the program leaves less for the stack. `main` alone takes 8 KiB, for all its state.
+const STACK_BYTES: usize = 10 << 10;
 
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap());

@@ -21,12 +21,12 @@ use tidewire_firmware::objects::Objects;
 use tidewire_firmware::phy::Phy;
 use tidewire_spec::packets::CardStatus;
 
-/// All that the firmware keeps.
+/// All that the firmware keeps. The large parts are borrowed, as moving them would double the stack.
 struct Firmware<'a> {
-    objects: Objects<'static, Gateware>,
+    objects: &'a mut Objects<'static, Gateware>,
     network: Network<'a>,
-    manager: Manager,
-    congestion: Control,
+    manager: &'a mut Manager,
+    congestion: &'a mut Control,
     /// A change of the link that the host has not been told of.
     link_news: Option<bool>,
     /// Likewise.
@@ -48,7 +48,7 @@ fn main() -> ! {
 
     let ((shared, bookkeeping), mut sockets) = (memory::take(sizes), [SocketStorage::EMPTY]);
     let mut firmware = Firmware {
-        objects: Objects::new(
+        objects: &mut Objects::new(
             Gateware::default(),
             sizes,
             Board.seed(),
@@ -56,8 +56,8 @@ fn main() -> ! {
             shared.rings(),
         ),
         network: Network::new(frames::Frames::new(shared), &mut sockets),
-        manager: Manager::new(Board.seed()),
-        congestion: Control::new(Board.link_kbps()),
+        manager: &mut Manager::new(Board.seed()),
+        congestion: &mut Control::new(Board.link_kbps()),
         link_news: None,
         freeze_news: false,
         overruns: Default::default(),

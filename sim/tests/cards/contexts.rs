@@ -13,6 +13,7 @@ at_both_widths!(
     a_full_context_drops_and_counts_and_harms_no_other,
     messages_arrive_as_fragments_within_their_job,
     a_request_reports_its_error_in_its_slot,
+    a_memory_error_stops_a_context_only_for_a_moment,
 );
 
 fn context(pair: &Pair, steering: Steering) -> Context {
@@ -91,6 +92,23 @@ fn a_full_context_drops_and_counts_and_harms_no_other(config: Config) {
             Some((&b"room again"[..], 20 - room))
         );
     }
+}
+
+fn a_memory_error_stops_a_context_only_for_a_moment(config: Config) {
+    let pair = Pair::new(&config, Mtu::Bytes4096);
+    let (mut context, send) = (context(&pair, Steering::Port(7)), |data: &[u8]| {
+        pair.simulation.inject(1, &udp_frame(1, 7, data))
+    });
+    send(&[1; 256]);
+    let first = context.wait(LONG).unwrap().unwrap().payload;
+    // Just past it lies the next frame's place.
+    pair.simulation.poison_all(1, &[&first[252..], &[0; 8]].concat());
+    (0..3).for_each(|_| send(&[2; 256]));
+    assert!(matches!(context.wait(LONG), Err(Error::Failed(Failure(Status::MemoryError)))));
+    pair.simulation.heal(1);
+    assert!(context.wait(Duration::from_millis(1)).unwrap().is_none());
+    send(b"again");
+    assert_eq!(context.wait(LONG).unwrap().unwrap().payload, b"again");
 }
 
 fn message(pair: &Pair, to: ContextAddress, data: &[u8], fragment_bytes: usize) -> Message {
@@ -174,4 +192,37 @@ fn a_request_reports_its_error_in_its_slot(config: Config) {
         std::iter::from_fn(|| context.wait(Duration::from_millis(1)).unwrap()?.fragment())
             .collect();
     assert_eq!(arrived, [(3000, 0), (30, 0)]);
+}
+
+#[test]
+fn long_fragments_fill_the_link() {
+    let pair = Pair::new(&config(tidewire_sim::Profile::HUNDRED_GIGABIT), Mtu::Bytes4096);
+    let mut context = pair.cards[1].context(&ContextOptions::default()).unwrap();
+    let to = pair.cards[0]
+        .path(Simulation::address(1).ip, &Options::default())
+        .unwrap()
+        .context(context.qpn());
+    let mut fragments = pair.cards[0]
+        .packet_ring(&RingOptions { depth: 512, ..Default::default() })
+        .unwrap()
+        .fragments(4)
+        .unwrap();
+    for (slot, bytes) in [64, 1024, 2048, 4096].into_iter().enumerate() {
+        let (message, start) =
+            (message(&pair, to, &noise(1, 500 * bytes), bytes), std::cell::OnceCell::new());
+        fragments.send(slot, message).unwrap();
+        for _ in 0..500 {
+            pair.simulation.run_until(LONG, || context.receive().unwrap().map(drop)).unwrap();
+            start.get_or_init(|| pair.simulation.now());
+        }
+        let nanoseconds = (pair.simulation.now() - *start.get().unwrap()).as_nanos() as f64 / 499.0;
+        let share = 0.08 * (bytes + 94) as f64 / nanoseconds;
+        println!(
+            "fragments of {bytes} bytes: {:.1} cycles each, {:.1}% of the wire's limit",
+            nanoseconds / 4.0,
+            100.0 * share
+        );
+        assert!(bytes < 2048 || share > 0.99);
+        assert_eq!(fragments.wait(slot, LONG), Progress::Complete);
+    }
 }

@@ -7,7 +7,11 @@ use tidewire_sim::{Config, Simulation};
 
 use crate::support::*;
 
-at_both_widths!(datagrams_land_after_their_grh, unwanted_datagrams_are_dropped_and_harm_nothing);
+at_both_widths!(
+    datagrams_land_after_their_grh,
+    unwanted_datagrams_are_dropped_and_harm_nothing,
+    none_follows_one_that_fails
+);
 
 const QKEY: u32 = 0x1122_3344;
 
@@ -99,4 +103,21 @@ fn unwanted_datagrams_are_dropped_and_harm_nothing(config: Config) {
         (refused.to_string(), far.state()),
         ("a datagram is at most the MTU".into(), State::Ready)
     );
+}
+
+fn none_follows_one_that_fails(config: Config) {
+    let pair = Pair::new(&config, Mtu::Bytes4096);
+    let (([mut near, _far], path), frames) = (ends(&pair), record(&pair.simulation, 0));
+    for id in 0..5 {
+        let buffer = pair.buffer(0, &[id; 100]);
+        if id == 2 {
+            pair.simulation.poison(0, &buffer);
+        }
+        near.push(Request::new(Work::SendTo(path.to(77, QKEY)), buffer)).unwrap();
+    }
+    near.submit();
+    use Status::*;
+    assert_eq!([(); 5].map(|()| status(&pair.next(0))), [Ok, Ok, MemoryError, Flushed, Flushed]);
+    pair.simulation.run_for(LONG);
+    assert_eq!(frames.take().iter().map(|frame| frame[100]).collect::<Vec<_>>(), [0, 1]);
 }

@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 use tidewire_host::packets::*;
 use tidewire_host::*;
 use tidewire_sim::{Config, Profile};
@@ -15,6 +17,7 @@ at_both_widths!(
     a_high_lane_waits_behind_few_frames,
     a_paused_lane_delays_no_other,
     a_full_receiver_can_pause_some_lanes,
+    connections_on_all_lanes_survive_faults_pauses_and_closes,
 );
 
 /// A way to keep a lane of card 0 busy.
@@ -142,6 +145,10 @@ fn busy_lanes_split_the_link_by_their_weights(config: Config) {
         let (shares, wanted) =
             (lab.run(1_500_000), f64::from(weights[0]) / f64::from(weights[0] + weights[1]));
         let (both, fair) = (shares[2] + shares[5], [wanted, 1.0 - wanted]);
+        println!(
+            "{loads:?} with weights {weights:?}: {:.4} and {:.4} of the link",
+            shares[2], shares[5]
+        );
         let near = |share: f64, fair: f64| (share / both / fair - 1.0).abs() < 0.02;
         assert!(
             both > 0.98 && near(shares[2], fair[0]) && near(shares[5], fair[1]),
@@ -251,6 +258,60 @@ fn a_full_receiver_can_pause_some_lanes(config: Config) {
     assert!(
         contents(&exposed, data.len()) == data && pair.cards[1].counter(Counter::RxOverflow) == 0
     );
+}
+
+fn connections_on_all_lanes_survive_faults_pauses_and_closes(config: Config) {
+    const SLOT: usize = 9000;
+    let (mut pair, dice) = (
+        Pair::new(&Config { memory_stalls: 0.1, ..config.clone() }, Mtu::Bytes1024),
+        &mut SmallRng::seed_from_u64(1),
+    );
+    pair.options.ack_timeout *= 16;
+    pair.cards[0]
+        .set_lanes(&Lanes { weights: [1, 64, 2, 7, 1, 30, 1, 3], ..Lanes::default() })
+        .unwrap();
+    let (data, mut ends) = (noise(1, 200 * SLOT), vec![]);
+    let (source, target) = (
+        pair.expose(1, &data, Rights::Read),
+        pair.cards[1].expose(data.len(), Rights::Write).unwrap(),
+    );
+    for lane in 0..10 {
+        pair.options.lane = lane % 8;
+        ends.push(pair.connect());
+    }
+    pair.simulation.set_faults(TWO_PERCENT_EACH).unwrap();
+    for (id, mut buffer) in pair.cards[0].buffers(200, SLOT).unwrap().into_iter().enumerate() {
+        buffer.set_len([1, 1024, SLOT][dice.random_range(0..3)]);
+        let (at, length) = (id * SLOT, buffer.len());
+        let work = if dice.random() {
+            Work::Read(source.remote(at))
+        } else {
+            Work::Write(target.remote(at))
+        };
+        buffer
+            .copy_from_slice(&data[if matches!(work, Work::Read(_)) { 0 } else { at }..][..length]);
+        ends[id % 10][0].push(Request { id: id as u64, ..Request::new(work, buffer) }).unwrap();
+    }
+    // Two connections are closed, at one end each, while their lanes are paused.
+    (0..2).for_each(|card| pair.simulation.inject(card, &pause_frame(0b11, 0xffff)));
+    ends.iter_mut().for_each(|[near, _]| near.submit());
+    ends[8][0].close();
+    ends[9][1].close();
+    for _ in 0..200 {
+        pair.simulation.inject(
+            dice.random_range(0..2),
+            &pause_frame(dice.random(), dice.random_range(0..100)),
+        );
+        let done = pair.next(0);
+        let (at, length) = (done.id as usize * SLOT, done.buffer.len());
+        let mut written = vec![0; length];
+        target.read(at, &mut written);
+        let arrived = if matches!(done.work, Work::Read(_)) { &done.buffer[..] } else { &written };
+        assert!(
+            if done.result.is_ok() { arrived == &data[at..][..length] } else { done.id % 10 >= 8 },
+            "{done:?}"
+        );
+    }
 }
 
 #[test]

@@ -391,6 +391,13 @@ fn frames_go_at_their_rates_and_none_is_dropped() {
         )
         .unwrap()
     };
+    // The ring's index wraps.
+    assert_eq!(
+        workload::bench(&testbed, Bench::new(Operation::Packet, 60, 66_000), |_| Ok(()))
+            .unwrap()
+            .messages,
+        66_000
+    );
     let (one, four, long) = (run(60, 1), run(60, 4), run(1514, 1));
     assert!(
         one.cycles < 3300 * 3
