@@ -103,6 +103,10 @@ impl Board {
         take_notice(&registers().congested)
     }
 
+    pub fn is_frozen(&self) -> bool {
+        registers().frozen.read() != 0
+    }
+
     pub fn set_frozen(&mut self, frozen: bool) {
         registers().frozen.put(frozen.into());
     }

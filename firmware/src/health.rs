@@ -38,8 +38,9 @@ impl Overruns {
 
 impl Firmware<'_> {
     /// Restarts the packet rings that have halted, and keeps the status page up to date.
-    pub fn attend_to_health(&mut self, fatal: bool) {
-        if fatal {
+    pub fn attend_to_health(&mut self) {
+        // Not the event: that outlasts a thaw, as when a past owner's memory has refused its last completions.
+        if Board.is_frozen() {
             self.freeze(b"memory refused a completion");
         }
         while let Some(ring) = Board.take_overrun() {

@@ -75,7 +75,7 @@ fn main() -> ! {
         }
         let deadline_us =
             firmware.attend_to_network(now_us).min(firmware.control_congestion(now_us));
-        firmware.attend_to_health(events.fatal);
+        firmware.attend_to_health();
         firmware.serve(now_us);
         if firmware.has_event() {
             Board.wake_host();

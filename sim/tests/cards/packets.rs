@@ -286,6 +286,18 @@ fn a_completion_that_memory_refuses_freezes_the_card(config: Config) {
     assert_eq!(fates(&mut ring, 1), [(0, Fate::Aborted)]);
     ring.send(numbered(card, 1, 60)).unwrap();
     assert_eq!(fates(&mut ring, 1), [(1, Fate::Sent)]);
+
+    // The memory of an owner that has died may refuse its last completions, which must not freeze the next.
+    let unused = self::ring(&pair, 8);
+    assert_eq!(pair.simulation.poison_all(0, &[0, 0, 0xff, 0xff, 0, 0, 0, 0]), 1);
+    let lost = card.counter(Counter::CompletionsLost);
+    let simulation = pair.simulation.clone();
+    std::mem::forget((ring, unused, pair));
+    let card = simulation.open(0).unwrap();
+    assert!(
+        card.counter(Counter::CompletionsLost) > lost
+            && card.packet_ring(&RingOptions::default()).is_ok()
+    );
 }
 
 fn shutting_down_reports_exactly_what_was_sent(config: Config) {
