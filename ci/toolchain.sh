@@ -6,7 +6,7 @@ if [[ ${PIXI_PROJECT_NAME:-} != tidewire ]]; then
     bootstrap=$root/.pixi/bootstrap
     pixi=$(command -v pixi || echo "$bootstrap/bin/pixi")
     if [[ ! -x $pixi ]]; then
-        echo "Installing pixi and the toolchain (2.6 GB) in $root/.pixi" >&2
+        echo "Installing pixi and the toolchain (3 GB) in $root/.pixi" >&2
         if command -v micromamba >/dev/null; then
             micromamba create --yes --quiet --prefix "$bootstrap" --channel conda-forge pixi=0.69
         else

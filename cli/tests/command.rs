@@ -146,6 +146,8 @@ fn a_benchmark_reports_rate_and_latency() {
     let [near, far] = ["0s", "8us"].map(|rtt| {
         json(&folder, &format!("sim bench --profile 100g --size 64 --latency --rtt {rtt}"))
     });
+    let channel = json(&folder, "sim bench --profile 100g --size 64 --latency --op channel");
+    assert_eq!(channel["doorbell_to_wire_cycles"], near["doorbell_to_wire_cycles"]);
     let cycles = |report: &Value, key: &str| report[key].as_u64().unwrap();
     assert!(
         (1..=56).contains(&cycles(&near, "doorbell_to_wire_cycles"))

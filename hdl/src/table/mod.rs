@@ -5,6 +5,7 @@
 //! that a read or a write finishes sooner or later.
 
 mod engine;
+mod flags;
 mod mirror;
 mod pool;
 mod records;
@@ -12,6 +13,7 @@ mod store;
 mod turns;
 
 pub use engine::Engine;
+pub use flags::Flags;
 pub use mirror::Mirror;
 pub use pool::Pool;
 pub use records::Records;

@@ -20,6 +20,7 @@ use crate::dma::{Access, Dma, LENGTH_BITS, List, Span, Transfer};
 use crate::link::{Framing, Outgoing, Transport};
 use crate::rtl::*;
 use crate::stream::{Fifo, Stream, round_robin};
+use crate::table::Flags;
 
 /// A packet of 2^this bytes takes the wire longer than it takes to charge its lane.
 const LONG_LOG2: usize = 9;
@@ -138,8 +139,8 @@ pub fn segmenter(
         let (status, (transport, ((connection, kind), payload))) = loaded.data;
         let (Kind { framing, unreliable, is_reply, close, .. }, index) =
             (kind, transport.aeth.msn.low(INDEX_BITS));
-        let halted = Ram::new("halted", low(), cx.profile.connections);
-        let was_halted = unreliable & !kind.fresh & halted.read_now(connection);
+        let halted = Flags::new("halted", cx.profile.connections);
+        let was_halted = unreliable & !kind.fresh & halted.read(connection);
         let failed = status.any() | was_halted;
         halted.write(loaded.fire() & unreliable, connection, failed);
 

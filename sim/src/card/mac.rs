@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use tidewire_spec::Profile;
-use tidewire_spec::headers::{CRC_BYTES, MIN_FRAME_BYTES};
+use tidewire_spec::headers::{BTH_AT, CRC_BYTES, MIN_FRAME_BYTES};
 use tidewire_spec::profile;
+use tidewire_spec::wire::Opcode;
 
 use super::model::{Model, Port};
 
@@ -31,8 +32,9 @@ pub fn byte_ps(profile: &Profile) -> u64 {
 }
 
 pub struct Mac {
-    /// The cycle in which a frame's first beat was first sent, since this was last cleared.
+    /// The cycle in which the first frame that is no ack began, since this was last cleared.
     pub first_frame: Option<u64>,
+    began: u64,
     profile: Profile,
     /// `valid`, `data`, `keep` and `last`, and then `ready` or `user`.
     tx: [Port; 5],
@@ -52,6 +54,7 @@ impl Mac {
     pub fn new(model: &Model, profile: &Profile) -> Self {
         Mac {
             first_frame: None,
+            began: 0,
             profile: *profile,
             tx: model.ports("m_axis_tx_t", ["valid", "data", "keep", "last", "ready"]),
             rx: model.ports("s_axis_rx_t", ["valid", "data", "keep", "last", "user"]),
@@ -125,7 +128,7 @@ impl Mac {
         }
         if frame.bytes.is_empty() {
             frame.start_ps = self.sent_ps.max(now_ps);
-            self.first_frame.get_or_insert(cycle);
+            self.began = cycle;
         }
         frame.bytes.extend(&model.bytes(data)[..model.get(keep).count_ones() as usize]);
         self.sent_ps = frame.start_ps + (PREAMBLE_BYTES + frame.bytes.len() as u64) * byte_ps;
@@ -139,6 +142,9 @@ impl Mac {
         }
         assert!(bytes.len() >= MIN_FRAME_BYTES, "the card sent a frame of {} bytes", bytes.len());
         self.sent_ps = frame.start_ps + wire_time_ps(&self.profile, bytes.len());
+        if bytes[BTH_AT] != Opcode::Acknowledge as u8 {
+            self.first_frame.get_or_insert(self.began);
+        }
         Some(Frame { bytes, ..*frame })
     }
 }
