@@ -43,6 +43,12 @@ pub struct Options {
     pub ecn: bool,
     /// Its lane, which is also the priority in a VLAN tag: up to 7.
     pub lane: u8,
+    /// Resend after twice the measured round trip, and then ever more slowly. `ack_timeout` and
+    /// `retries` apply once the wait has grown that long. It needs a card that has flows.
+    pub adaptive: bool,
+    /// Its expected messages bring this key, and it takes the peer's only if they do too. Without
+    /// one it has no flows.
+    pub job_key: Option<u16>,
 }
 
 impl Default for Options {
@@ -57,6 +63,8 @@ impl Default for Options {
             dscp: 0,
             ecn: true,
             lane: 0,
+            adaptive: false,
+            job_key: None,
         }
     }
 }
@@ -94,6 +102,9 @@ impl Options {
             remote_write: true,
             remote_read: true,
             remote_atomic: true,
+            takes_flows: self.job_key.is_some(),
+            job_key: self.job_key.unwrap_or(0),
+            adaptive: self.adaptive,
             tos: self.dscp << 2 | u8::from(self.ecn) << 1,
             lane: self.lane,
             service,

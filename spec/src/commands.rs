@@ -87,7 +87,7 @@ codes! {
         Freeze = 26,
         /// Restarts the packet rings. Contexts must be opened again. No arguments.
         Thaw = 27,
-        }
+    }
 
     /// What has happened.
     EventKind: 4 bits {
@@ -270,7 +270,7 @@ records! {
     }
 
     /// A connection's peer, and the terms on which they talk. See the fields of the tables' rows.
-    Connect: 7 words {
+    Connect: 8 words {
         /// The connection's queue pair number.
         qpn: u32 = 0..24,
         /// The path's MTU.
@@ -281,6 +281,10 @@ records! {
         remote_read: bool = 28..29,
         /// The peer may send atomics.
         remote_atomic: bool = 29..30,
+        /// The peer may send on flows.
+        takes_flows: bool = 30..31,
+        /// It resends early, by the round trip that it measures.
+        adaptive: bool = 31..32,
         /// The PSN of its first request.
         first_psn: u32 = 32..56,
         /// The IPv4 type of service.
@@ -309,5 +313,7 @@ records! {
         lane: u8 = 188..191,
         /// The port to dial, or the number of the request to accept.
         service: u32 = 192..224,
+        /// What its packets on flows bring, and what the peer's must.
+        job_key: u16 = 224..240,
     }
 }

@@ -61,7 +61,11 @@ codes! {
         Atomics = 26,
         /// Frames dropped because their context was full.
         RxContextFull = 27,
-        /// Eager packets dropped for another job's key.
+        /// Packets of our own opcodes dropped for another job's key.
         RxWrongJob = 28,
+        /// Expected packets dropped because their grant is over, or has not been made.
+        RxUngranted = 29,
+        /// Times that a flow's probe was not answered in time.
+        FlowTimeouts = 30,
     }
 }

@@ -30,6 +30,8 @@ pub struct Profile {
     pub completion_rings: usize,
     /// Registered regions.
     pub regions: usize,
+    /// Flows in each direction: 32 with `packets`, else none.
+    pub flows: usize,
     /// Lanes: 1 or 8.
     pub lanes: usize,
     /// It has header templates, receive contexts and a status page.
@@ -56,6 +58,7 @@ impl Profile {
         connections: 4,
         completion_rings: 4,
         regions: 16,
+        flows: 0,
         lanes: 1,
         packets: false,
         receive_buffer_bytes: 8 << 10,
@@ -75,6 +78,7 @@ impl Profile {
         connections: 64,
         completion_rings: 64,
         regions: 256,
+        flows: 32,
         lanes: 8,
         packets: true,
         firmware_bytes: 72 << 10,
@@ -96,6 +100,7 @@ impl Profile {
         connections: 4096,
         completion_rings: 1024,
         regions: 4096,
+        flows: 32,
         lanes: 8,
         packets: true,
         firmware_bytes: 296 << 10,

@@ -211,6 +211,8 @@ records! {
         rnr_retries: u8 = 84..87,
         /// As [`RingRow::log2_slots`] of its send ring.
         ring_log2_slots: u8 = 87..91,
+        /// Before its first timeout it resends sooner, by the round trip that it measures.
+        adaptive: bool = 91..92,
         /// As [`RingRow::offset`] of its send ring.
         ring_offset: u32 = 96..116,
         /// As [`RingRow::region`] of its send ring.
@@ -246,10 +248,14 @@ records! {
         datagram: bool = 93..94,
         /// It is a context. Its receive ring is its header ring, and eager memory starts at address 0.
         context: bool = 94..95,
-        /// What eager packets for the context must bring.
+        /// The peer may send on flows.
+        takes_flows: bool = 95..96,
+        /// What packets of our own opcodes must bring.
         job_key: u16 = 96..112,
         /// The logarithm of the slots of eager memory. A frame that starts in the last runs on past it.
         log2_eager: u8 = 112..116,
+        /// The lane of its reports on flows.
+        lane: u8 = 116..119,
     }
 
     /// How a connection answers READs.
@@ -284,6 +290,8 @@ records! {
         ttl: u8 = 128..136,
         /// The priority in a VLAN tag.
         priority: u8 = 136..139,
+        /// What its packets of our own opcodes bring.
+        job_key: u16 = 144..160,
     }
 
     /// Where frames that are not RoCE for this card go. ARP always goes to the firmware.

@@ -85,7 +85,7 @@ impl<T: Tables> Objects<'_, T> {
     }
 
     fn write_path(&mut self, row: usize, terms: &Connect, mac: [u8; 6]) {
-        let Connect { peer_qpn, peer_ip, tos, ttl, lane: priority, .. } = *terms;
+        let Connect { peer_qpn, peer_ip, tos, ttl, lane: priority, job_key, .. } = *terms;
         let source_port = FIRST_SOURCE_PORT | (row as u32 ^ self.secret) as u16;
         self.write(
             Table::Path,
@@ -98,6 +98,7 @@ impl<T: Tables> Objects<'_, T> {
                 source_port,
                 ttl,
                 priority,
+                job_key,
             },
         );
     }
@@ -140,6 +141,7 @@ impl<T: Tables> Objects<'_, T> {
             retries,
             rnr_retries,
             ring_log2_slots,
+            adaptive: terms.adaptive,
             ring_offset,
             ring_region,
         };
@@ -172,6 +174,9 @@ impl<T: Tables> Objects<'_, T> {
             receive_ring,
             rnr_timer,
             datagram,
+            takes_flows: terms.takes_flows,
+            job_key: terms.job_key,
+            lane,
             ..Default::default()
         };
         self.write(Table::Responder, row, responder);
