@@ -4,7 +4,7 @@ use crate::codes;
 
 codes! {
     /// A 32-bit counter, which wraps.
-    Counter: 5 bits {
+    Counter: 6 bits {
         /// Frames sent.
         TxFrames = 0,
         /// Frames that arrived, good or bad.
@@ -67,5 +67,13 @@ codes! {
         RxUngranted = 29,
         /// Times that a flow's probe was not answered in time.
         FlowTimeouts = 30,
+        /// Frames passed from one port to the other.
+        Forwarded = 31,
+        /// Frames dropped because their port's buffer was full.
+        PortOverflow = 32,
+        /// Frames that arrived but went nowhere: on standby, at the end of a chain, in a loop or in a reset.
+        RxDiscarded = 33,
+        /// Frames of the card's own that went nowhere, as in a reset of the send side.
+        TxDiscarded = 34,
     }
 }

@@ -22,6 +22,8 @@ pub struct Profile {
     pub link_mbps: usize,
     /// The kind of MAC.
     pub mac: Mac,
+    /// Ethernet ports: 1 or 2. Loopback and the resets of each side come with the second.
+    pub ports: usize,
     /// The width of a bus address.
     pub address_bits: usize,
     /// Connections, the firmware's own included. There are as many send and receive rings.
@@ -54,6 +56,7 @@ impl Profile {
     /// `small`: no host, on an ECP5 25F.
     pub const SMALL: Profile = Profile {
         name: "small",
+        ports: 1,
         address_bits: 32,
         connections: 4,
         completion_rings: 4,
@@ -74,6 +77,7 @@ impl Profile {
         clock_mhz: 50,
         link_mbps: 1_000,
         mac: Mac::Gigabit,
+        ports: 2,
         address_bits: 40,
         connections: 64,
         completion_rings: 64,
@@ -96,6 +100,7 @@ impl Profile {
         clock_mhz: 250,
         link_mbps: 100_000,
         mac: Mac::Hard,
+        ports: 2,
         address_bits: 64,
         connections: 4096,
         completion_rings: 1024,

@@ -24,6 +24,13 @@ pub const TABLE_SHIFT: usize = 20;
 /// The UART's rate. It sends eight data bits, no parity and one stop bit.
 pub const UART_BAUD: usize = 1_000_000;
 
+/// Link management's group address. Its low three bytes may be anything: all such frames are heard on
+/// the standby port too, and raise [`Events::heard_main`] or [`Events::heard_second`].
+pub const LINK_GROUP: u64 = 0x0354_5700_0000;
+/// Frames to these two of those addresses leave by the main port only and by the second port only,
+/// whichever is active. A switch learns from their source, so on standby that should not be the card's.
+pub const PORT_GROUPS: [u64; 2] = [LINK_GROUP | 1 << 16, LINK_GROUP | 2 << 16];
+
 /// Declares consecutive registers: their numbers, and a block of `volatile-register` cells.
 macro_rules! registers {
     ($(
@@ -79,6 +86,8 @@ registers! {
         9 Command command: RW,
         /// [`Moderation`].
         10 Moderation moderation: WO,
+        /// [`Ports`].
+        11 Ports ports: RO,
     }
 
     /// The firmware's registers.
@@ -133,6 +142,8 @@ registers! {
         23 PublishHigh publish_high: WO,
         /// Writes those two words to a [`Place`]. It reads one until memory has replied.
         24 Publish publish: RW,
+        /// [`Ports`]. A card with one port ignores writes.
+        25 Ports ports: RW,
     }
 }
 
@@ -157,7 +168,7 @@ records! {
 
     /// The state of the card.
     Health: 1 words {
-        /// The PHY has a link.
+        /// A port in use has a link, or the card is in loopback.
         link_up: bool = 0..1,
         /// The firmware has stopped at a panic or an illegal instruction.
         crashed: bool = 1..2,
@@ -193,6 +204,32 @@ records! {
         paused_lanes: u8 = 16..24,
     }
 
+    /// Where frames go, between the core and the two ports. Changes take effect between frames.
+    Ports: 1 words {
+        /// The second port is active and the main one is on standby, not the other way round.
+        second_active: bool = 0..1,
+        /// Frames to the card's own MAC address are heard on the standby port too, so that the two ends
+        /// of a pair of cables need not change over together.
+        hears_standby: bool = 1..2,
+        /// No port is on standby: the card's frames leave by both, and it hears both.
+        bypass: bool = 2..3,
+        /// With `bypass`, group frames and those for other nodes pass to the other port.
+        /// The card clears this whenever it raises [`Events::looped`].
+        forwards: bool = 3..4,
+        /// The card hears its own frames and no others, and nothing leaves.
+        loopback: bool = 4..5,
+        /// The card's own frames are dropped, and it forgets the pauses that it has heard.
+        send_reset: bool = 5..6,
+        /// Frames for the card are dropped, and it ends any pause that it has asked for.
+        receive_reset: bool = 6..7,
+        /// Read-only: the card has a second port.
+        has_second: bool = 8..9,
+        /// Read-only: the main port has a link.
+        main_up: bool = 9..10,
+        /// Read-only: the second port has a link.
+        second_up: bool = 10..11,
+    }
+
     /// Eight bytes of a region for rings.
     Place: 1 words {
         /// Their offset, in units of eight bytes.
@@ -217,7 +254,7 @@ records! {
         command: bool = 1..2,
         /// The alarm's time has come.
         alarm: bool = 2..3,
-        /// The link has come up or gone down.
+        /// Either port's link, or [`Pins::link_up`], has come up or gone down.
         link: bool = 3..4,
         /// The UART has finished sending a byte.
         uart_sent: bool = 4..5,
@@ -227,6 +264,12 @@ records! {
         notice: bool = 6..7,
         /// Memory has refused a completion, and the card has frozen.
         fatal: bool = 7..8,
+        /// A frame from the card's own MAC address has arrived on a port. It is never forwarded.
+        looped: bool = 8..9,
+        /// A frame to [`LINK_GROUP`] has begun to arrive on the main port. Its FCS may yet be bad.
+        heard_main: bool = 9..10,
+        /// The same for the second port.
+        heard_second: bool = 10..11,
     }
 
     /// The pins that firmware works.
@@ -235,7 +278,7 @@ records! {
         phy_reset: bool = 0..1,
         /// Lights the LED.
         led: bool = 1..2,
-        /// Read-only: the PHY has a link.
+        /// Read-only: as [`Health::link_up`].
         link_up: bool = 2..3,
     }
 

@@ -9,7 +9,7 @@ use crate::rtl::*;
 /// Returns a counter's number and its value, a different one in each cycle.
 pub fn counters(cx: &Context) -> [Sig; 2] {
     // Enough for all that can happen in one sweep: a frame takes at least three cycles on a narrow path.
-    let low_bits = cx.profile.by_width(4, 7);
+    let low_bits = cx.profile.by_width(5, 8);
     module("counters", || {
         let events = cx.take_events();
         let lows = (0..1 << Counter::BITS).map(|number| {

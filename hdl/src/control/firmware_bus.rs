@@ -130,6 +130,7 @@ pub fn firmware_bus(
             uart_received: received,
             notice: any([congested, overrun]
                 .map(|notice| notice.valid & !flag("noticed", notice.valid, high()))),
+            ..blank()
         };
         let events =
             pending("events", raised, decode::<Events<Sig>>(data).when(written(R::Events)));
