@@ -269,6 +269,9 @@ pub struct Common {
     /// The share of frames that later ones overtake
     #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = fraction)]
     reorder: f64,
+    /// How many frame times such a frame is held back at most
+    #[arg(long, value_name = "FRAMES", default_value_t = Faults::default().reorder_depth, value_parser = clap::value_parser!(u16).range(1..))]
+    reorder_depth: u16,
     /// The cable's round-trip time, such as 10us
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = time)]
     rtt: Duration,
@@ -292,10 +295,22 @@ pub struct Common {
 impl Common {
     pub fn config(&self) -> Config {
         let Common {
-            profile, seed, loss, corrupt, duplicate, reorder, rtt, memory_latency, ..
+            profile,
+            seed,
+            loss,
+            corrupt,
+            duplicate,
+            reorder,
+            reorder_depth,
+            rtt,
+            memory_latency,
+            ..
         } = *self;
-        let (faults, pcap, vcd) =
-            (Faults { loss, corrupt, duplicate, reorder }, self.pcap.clone(), self.vcd.clone());
+        let (faults, pcap, vcd) = (
+            Faults { loss, corrupt, duplicate, reorder, reorder_depth },
+            self.pcap.clone(),
+            self.vcd.clone(),
+        );
         Config {
             profile,
             seed,

@@ -5,21 +5,41 @@ use tidewire_spec::Profile;
 use crate::context::Context;
 use crate::control::{control, publisher};
 use crate::dma::Dma;
-use crate::link::{Gmii, gmii_receive, gmii_transmit, paused_lanes, receive, transmit};
+use crate::link::{
+    Arriving, Gmii, gmii_receive, gmii_transmit, paused_lanes, ports, receive, transmit,
+};
 use crate::rtl::*;
 use crate::stream::{Beat, Stream};
 use crate::transport::transport;
 
-/// Builds all but the frame ports. Takes a pulse with each received beat, and returns those to send.
-fn core(profile: &Profile, firmware: Option<&[u8]>, (valid, beat): (Sig, Beat)) -> Stream<Beat> {
-    let cx = Context::new(profile);
-    let mut dma = Dma::new(&cx);
-    let (received, pressure) = receive(&cx, valid, beat);
-    let (sending, ports) = transport(&cx, &mut dma, received, paused_lanes(&cx, pressure));
-    let frames = transmit(&cx, sending, pressure);
-    let publisher = publisher(&cx, &mut dma);
-    control(&cx, (ports, publisher), dma.finish(), firmware);
-    frames
+/// What follows `rx` and `tx` in the names of each Ethernet port's pins.
+const PORT_SUFFIXES: [&str; 2] = ["", "2"];
+
+/// Builds the card around the Ethernet ports, whose two directions `listen` and `send` make from a suffix.
+fn core(
+    profile: &Profile,
+    firmware: Option<&[u8]>,
+    listen: impl Fn(&str) -> Arriving,
+    send: impl Fn(&str, Stream<Beat>),
+) -> Design {
+    elaborate("tidewire", || {
+        let cx = Context::new(profile);
+        let arriving: Vec<_> =
+            PORT_SUFFIXES[..profile.ports].iter().map(|suffix| listen(suffix)).collect();
+        let (inlet, own) = Stream::later("sent", Beat::shape(profile.width));
+        let joined = ports(&cx, own, &arriving);
+        PORT_SUFFIXES
+            .into_iter()
+            .zip(joined.sent)
+            .for_each(|(suffix, frames)| send(suffix, frames));
+
+        let mut dma = Dma::new(&cx);
+        let (received, pressure) = receive(&cx, joined.received.0, joined.received.1);
+        let (sending, transport) = transport(&cx, &mut dma, received, paused_lanes(&cx, pressure));
+        inlet.connect(transmit(&cx, sending, pressure));
+        let publisher = publisher(&cx, &mut dma);
+        control(&cx, (transport, publisher), (dma.finish(), joined.heard), firmware);
+    })
 }
 
 /// The module `tidewire`, with AXI4-Stream ports for frames and `firmware` in its RAM.
@@ -33,31 +53,35 @@ pub fn card_to_simulate(profile: &Profile) -> Design {
 }
 
 fn on_streams(profile: &Profile, firmware: Option<&[u8]>) -> Design {
-    elaborate("tidewire", || {
-        let port = |name, width| input(&format!("s_axis_rx_t{name}"), width);
-        let (data, keep) = (port("data", profile.width), port("keep", profile.beat_bytes()));
-        let received = Beat { data, keep, last: port("last", 1), bad: port("user", 1) };
-        let frames = core(profile, firmware, (port("valid", 1), received));
-
-        let Beat { data, keep, last, bad } = frames.data;
-        for (name, value) in
-            [("data", data), ("keep", keep), ("last", last), ("user", bad), ("valid", frames.valid)]
-        {
-            output(&format!("m_axis_tx_t{name}"), value);
-        }
-        frames.ready.drive(input("m_axis_tx_tready", 1));
-    })
+    core(profile, firmware, |suffix| stream_in(profile, suffix), stream_out)
 }
 
-/// [`card`] with a GMII port in place of the streams, for a profile with a gigabit MAC.
+fn stream_in(profile: &Profile, suffix: &str) -> Arriving {
+    let port = |name, width| input(&format!("s_axis_rx{suffix}_t{name}"), width);
+    let (data, keep) = (port("data", profile.width), port("keep", profile.beat_bytes()));
+    (port("valid", 1), Beat { data, keep, last: port("last", 1), bad: port("user", 1) })
+}
+
+fn stream_out(suffix: &str, frames: Stream<Beat>) {
+    let Beat { data, keep, last, bad } = frames.data;
+    for (name, value) in
+        [("data", data), ("keep", keep), ("last", last), ("user", bad), ("valid", frames.valid)]
+    {
+        output(&format!("m_axis_tx{suffix}_t{name}"), value);
+    }
+    frames.ready.drive(input(&format!("m_axis_tx{suffix}_tready"), 1));
+}
+
+/// [`card`] with GMII ports in place of the streams, for a profile with a gigabit MAC.
 pub fn card_on_gmii(profile: &Profile, firmware: &[u8]) -> Design {
-    elaborate("tidewire", || {
-        let pins = input_bundle("gmii_rx", Gmii { data: zero(8), enable: low(), error: low() });
-        let frames = core(
-            profile,
-            Some(firmware),
-            gmii_receive(input("gmii_rx_clk", 1), pins, profile.width),
-        );
-        output_bundle("gmii_tx", gmii_transmit(input("gmii_tx_clk", 1), frames));
-    })
+    let listen = |suffix: &str| {
+        let shape = Gmii { data: zero(8), enable: low(), error: low() };
+        let pins = input_bundle(&format!("gmii_rx{suffix}"), shape);
+        gmii_receive(input(&format!("gmii_rx{suffix}_clk"), 1), pins, profile.width)
+    };
+    let send = |suffix: &str, frames| {
+        let clock = input(&format!("gmii_tx{suffix}_clk"), 1);
+        output_bundle(&format!("gmii_tx{suffix}"), gmii_transmit(clock, frames));
+    };
+    core(profile, Some(firmware), listen, send)
 }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use tidewire_spec::Profile;
 use tidewire_spec::counters::Counter;
 use tidewire_spec::record::{Code, Fields};
-use tidewire_spec::registers::signals::Port;
+use tidewire_spec::registers::signals::{Port, Ports};
 use tidewire_spec::tables::{ROW_WORDS, Table};
 
 use crate::rtl::*;
@@ -48,6 +48,8 @@ pub struct Context {
     pub now: Wire,
     /// What firmware has set.
     pub addresses: Wire<Addresses>,
+    /// How the Ethernet ports are used, and their links.
+    pub ports: Wire<Ports<Sig>>,
     /// No connection but the firmware's may move payload.
     pub frozen: Wire,
     table_write: Wire<(Sig, TableWrite)>,
@@ -63,6 +65,7 @@ impl Context {
             profile: *profile,
             now: wire("now", TIME_BITS),
             addresses: wire_like("own", Addresses { mac: zero(48), ip: zero(32), port: blank() }),
+            ports: wire_like("ports", blank()),
             frozen: wire("frozen", 1),
             table_write: wire_like("table_write", (low(), TableWrite::shape(profile))),
             table_taken: RefCell::default(),

@@ -9,7 +9,7 @@ use tidewire_spec::Profile;
 use crate::Switch;
 
 /// The chance, from 0 to 1, that each thing happens to a frame. Each direction has its own dice.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Faults {
     /// It vanishes.
     pub loss: f64,
@@ -17,16 +17,33 @@ pub struct Faults {
     pub corrupt: f64,
     /// It arrives twice.
     pub duplicate: f64,
-    /// It is held back for as long as one to three frames of its size take.
+    /// It is held back for as long as one to `reorder_depth` frames of its size take.
     pub reorder: f64,
+    /// Not a chance, but a number of frames: from 1 to 65,535, and 3 by default.
+    pub reorder_depth: u16,
 }
 
-/// What card 0's cable leads to.
+impl Default for Faults {
+    fn default() -> Self {
+        Faults { loss: 0.0, corrupt: 0.0, duplicate: 0.0, reorder: 0.0, reorder_depth: 3 }
+    }
+}
+
+/// What card 0's main port leads to. Second ports have no cable unless this says so.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Cable {
     /// Card 1.
     #[default]
     SecondCard,
+    /// Card 1, by two cables: main port to main port, and second to second.
+    MainAndReserve,
+    /// A row of cards, with each one's main port joined to the second port of the next.
+    Chain {
+        /// From 2 to 64.
+        cards: usize,
+        /// The last is joined to card 0 too.
+        looped: bool,
+    },
     /// A switch, with the other cards on it.
     Switch(Switch),
     /// The TAP device with this name, which is made if need be. Time passes as on a socket.
@@ -42,6 +59,9 @@ pub enum Cable {
         peer: PathBuf,
     },
 }
+
+/// A card's number, and one of its ports: 0 for the main one.
+pub(crate) type End = (usize, usize);
 
 /// Everything that decides a run.
 #[derive(Clone, Debug)]
@@ -89,14 +109,30 @@ impl Config {
     /// How many cards there are.
     pub fn cards(&self) -> usize {
         match self.cable {
-            Cable::SecondCard => 2,
+            Cable::SecondCard | Cable::MainAndReserve => 2,
+            Cable::Chain { cards, .. } => cards,
             Cable::Switch(switch) => switch.cards,
             _ => 1,
         }
     }
 
+    /// The other end of the cable at a card's port, if it has one. Beyond a single card, that is card 1.
+    pub(crate) fn far_end(&self, (card, port): End) -> Option<End> {
+        match (&self.cable, port) {
+            (&Cable::Chain { cards, looped }, _) => {
+                let (next, wraps) = match port {
+                    0 => ((card + 1) % cards, card + 1 == cards),
+                    _ => ((card + cards - 1) % cards, card == 0),
+                };
+                (looped || !wraps).then_some((next, 1 - port))
+            }
+            (Cable::MainAndReserve, _) | (_, 0) => Some((usize::from(card == 0), port)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
-        let Faults { loss, corrupt, duplicate, reorder } = self.faults;
+        let Faults { loss, corrupt, duplicate, reorder, reorder_depth } = self.faults;
         let chances =
             [loss, corrupt, duplicate, reorder].iter().all(|chance| (0.0..=1.0).contains(chance));
         let rules = [
@@ -110,7 +146,13 @@ impl Config {
                 }),
                 "a page is a power of two from 4 KiB to 1 GiB",
             ),
-            ((1..=64).contains(&self.cards()), "a switch takes at most 64 cards"),
+            (reorder_depth > 0, "a reordered frame is held back by at least one frame"),
+            ((1..=64).contains(&self.cards()), "a switch or a chain takes from 1 to 64 cards"),
+            (
+                self.profile.ports > 1
+                    || !matches!(self.cable, Cable::MainAndReserve | Cable::Chain { .. }),
+                "those cables need a profile with two ports",
+            ),
             (
                 !matches!(&self.cable, Cable::Tap(name) if name.is_empty() || name.len() > 15),
                 "a TAP device's name has from 1 to 15 bytes",

@@ -94,11 +94,12 @@ impl Network {
             let is_ip = frame.bytes.get(IP_AT - 2..IP_AT) == Some(&ETHERTYPE_IPV4.to_be_bytes());
             let bit = dice.random_range(0..8 * frame.bytes.len());
             frame.bytes[bit / 8] ^= 1 << (bit % 8);
-            frame.bad_fcs = !is_ip || dice.random();
+            frame.bad_fcs |= !is_ip || dice.random();
         }
         if dice.random_bool(faults.reorder) {
-            frame.start_ps +=
-                dice.random_range(1..=3) * wire_time_ps(&self.profile, frame.bytes.len()) + 1;
+            frame.start_ps += dice.random_range(1..=u64::from(faults.reorder_depth))
+                * wire_time_ps(&self.profile, frame.bytes.len())
+                + 1;
         }
         arrive(frame);
     }

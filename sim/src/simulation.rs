@@ -92,13 +92,18 @@ impl Simulation {
         self.0.borrow_mut().network.script = Some(Box::new(script));
     }
 
-    /// Sends a frame, without its FCS, to a card, as if from the other end.
+    /// Sends a frame, without its FCS, to a card's main port, as if from the other end.
     pub fn inject(&self, to: usize, frame: &[u8]) {
+        self.inject_at(to, 0, frame);
+    }
+
+    /// The same at either port: 0 is the main one, and 1 the second.
+    pub fn inject_at(&self, to: usize, port: usize, frame: &[u8]) {
         let mut world = self.0.borrow_mut();
         let frame = Frame { bytes: frame.into(), start_ps: world.now_ps, bad_fcs: false };
-        match world.switch {
-            Some(_) => deliver(&mut world.cards, to, frame),
-            None => world.send(1 - to, frame),
+        match world.config.far_end((to, port)).filter(|_| world.switch.is_none()) {
+            Some(far_end) => world.send(far_end, frame),
+            None => deliver(&mut world.cards, (to, port), frame),
         }
     }
 
@@ -111,9 +116,25 @@ impl Simulation {
         self.0.borrow_mut().cards[card].memory.stalls = chance;
     }
 
-    /// Pulls a card's cable out, or puts it back.
+    /// Takes the link from a card's main port, or gives it back. The other end keeps its own, as behind a switch.
     pub fn plug(&self, card: usize, plugged: bool) {
-        self.0.borrow_mut().cards[card].plug(plugged);
+        self.0.borrow_mut().cards[card].plug(0, plugged);
+    }
+
+    /// Pulls out the cable at a card's port, or puts it back. Both its ends lose their link.
+    pub fn plug_cable(&self, card: usize, port: usize, plugged: bool) {
+        let mut world = self.0.borrow_mut();
+        for (card, port) in world.ends((card, port)) {
+            world.cards[card].plug(port, plugged);
+        }
+    }
+
+    /// Makes that cable lose every frame from now on, while both its ends keep their link; or mends it.
+    pub fn cut_cable(&self, card: usize, port: usize, cut: bool) {
+        let mut world = self.0.borrow_mut();
+        for (card, port) in world.ends((card, port)) {
+            world.cards[card].macs[port].cut = cut;
+        }
     }
 
     /// The frames that the switch has dropped for want of room.

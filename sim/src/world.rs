@@ -8,6 +8,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::cable::OuterCable;
 use crate::card::{Frame, PS_PER_US, SimulatedCard};
+use crate::config::End;
 use crate::network::Network;
 use crate::switch::Fabric;
 use crate::{Cable, Config, Error};
@@ -35,6 +36,8 @@ impl World {
         let mut cards = vec![];
         for number in 0..config.cards() {
             let mut card = SimulatedCard::new(config, seeds.random())?;
+            (0..card.macs.len())
+                .for_each(|port| card.plug(port, config.far_end((number, port)).is_some()));
             if let Some(path) = &config.vcd {
                 let beside = path
                     .with_extension(number.to_string())
@@ -86,25 +89,34 @@ impl World {
     }
 
     /// Puts a frame on the cable at a card's end. Without a switch, end 1 is whatever card 0 is plugged into.
-    pub fn send(&mut self, from: usize, frame: Frame) {
-        let World { network, cards, switch, socket, .. } = self;
-        if !cards.get(from).is_none_or(SimulatedCard::is_plugged) {
-            return;
-        }
+    pub fn send(&mut self, (from, port): End, frame: Frame) {
+        let World { config, network, cards, switch, socket, .. } = self;
+        let is_connected = cards.get(from).is_none_or(|card| card.macs[port].is_connected());
+        let Some(far_end) = config.far_end((from, port)).filter(|_| is_connected) else { return };
         network.carry(from, frame, |frame| match (&mut *switch, &mut *socket) {
-            (Some(switch), _) => {
-                switch.accept(from, frame).into_iter().for_each(|pause| deliver(cards, from, pause))
-            }
+            (Some(switch), _) => switch
+                .accept(from, frame)
+                .into_iter()
+                .for_each(|pause| deliver(cards, (from, 0), pause)),
             (_, Some(_)) if from == 0 && frame.bad_fcs => {}
             (_, Some(socket)) if from == 0 => socket.send(frame.bytes),
-            _ => deliver(cards, 1 - from, frame),
+            _ => deliver(cards, far_end, frame),
         });
+    }
+
+    /// The ends of the cable at a card's port that are cards.
+    pub fn ends(&self, end: End) -> Vec<End> {
+        let far_end = self
+            .config
+            .far_end(end)
+            .filter(|&(card, _)| card < self.cards.len() && self.switch.is_none());
+        [end].into_iter().chain(far_end).collect()
     }
 
     /// Runs one cycle. If every card is idle, that also skips time, but not past `deadline_ps`.
     pub fn step(&mut self, mut deadline_ps: u64) {
         if let Some(switch) = &mut self.switch {
-            switch.advance(self.now_ps, |port, frame| deliver(&mut self.cards, port, frame));
+            switch.advance(self.now_ps, |port, frame| deliver(&mut self.cards, (port, 0), frame));
             deadline_ps = deadline_ps.min(switch.next_ps().unwrap_or(u64::MAX));
         }
         let idle = self.cards.iter().map(|card| card.idle_us(self.now_ps)).min().unwrap_or(0);
@@ -120,22 +132,25 @@ impl World {
             (heard, skip_us) = (frame, waited.as_micros() as u64);
         }
         for number in 0..self.cards.len() {
-            if let Some(frame) =
-                self.cards[number].tick(self.now_ps, self.period_ps, skip_us as u32)
-            {
-                self.send(number, frame);
+            let frames = self.cards[number].tick(self.now_ps, self.period_ps, skip_us as u32);
+            for (port, frame) in frames.into_iter().enumerate() {
+                if let Some(frame) = frame {
+                    self.send((number, port), frame);
+                }
             }
         }
         self.cycles_run += 1;
         self.now_ps += self.period_ps + skip_us * PS_PER_US;
         if let Some(bytes) = heard {
-            self.send(1, Frame { bytes, start_ps: self.now_ps, bad_fcs: false });
+            self.send((1, 0), Frame { bytes, start_ps: self.now_ps, bad_fcs: false });
         }
     }
 }
 
-pub fn deliver(cards: &mut [SimulatedCard], to: usize, frame: Frame) {
-    if let Some(card) = cards.get_mut(to).filter(|card| card.is_plugged()) {
-        card.mac.deliver(frame);
+pub fn deliver(cards: &mut [SimulatedCard], (to, port): End, frame: Frame) {
+    if let Some(mac) =
+        cards.get_mut(to).map(|card| &mut card.macs[port]).filter(|mac| mac.is_connected())
+    {
+        mac.deliver(frame);
     }
 }

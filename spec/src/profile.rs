@@ -124,6 +124,11 @@ impl Profile {
         self.width / 8
     }
 
+    /// The bytes of FCS that frames have at the core's ports.
+    pub const fn fcs_bytes(&self) -> usize {
+        if matches!(self.mac, Mac::Gigabit) { crate::headers::CRC_BYTES } else { 0 }
+    }
+
     /// Whether packets come slowly enough for per-packet state to be read over several cycles.
     pub const fn is_narrow(&self) -> bool {
         self.width <= 32

@@ -9,16 +9,18 @@ use tidewire_spec::rings::signals::Doorbell;
 use tidewire_spec::tables::Table;
 
 use super::notices::notices;
+use super::ports::{link_changes, link_up, ports_register};
 use super::publisher::Publisher;
 use super::{pending, route, sizes, uart};
 use crate::context::{Addresses, Context, TIME_BITS, TableWrite};
 use crate::dma::WordAccess;
+use crate::link::Heard;
 use crate::rtl::*;
 use crate::stream::Stream;
 
 /// What the firmware is told.
 pub struct Signals {
-    pub link_up: Sig,
+    pub heard: Heard,
     /// Pulses for its completion ring.
     pub completed: Sig,
     /// Pulses when the host starts a command, and holds its number.
@@ -95,6 +97,7 @@ pub fn firmware_bus(
             ip: setting("ip", R::Ip, 32),
             port: decode(setting("port", R::Port, 32)),
         });
+        ports_register(cx, (written(R::Ports), data), signals.heard.looped);
         let frozen = reg("frozen", 1);
         frozen.load(written(R::Frozen), data.bit(0));
         frozen.load(signals.fatal, high());
@@ -125,12 +128,14 @@ pub fn firmware_bus(
             command: signals.command.0,
             alarm: rings,
             fatal: signals.fatal,
-            link: signals.link_up.ne(signals.link_up.delayed("was_up")),
+            link: link_changes(cx),
+            looped: signals.heard.looped,
+            heard_main: signals.heard.link[0],
+            heard_second: signals.heard.link[1],
             uart_sent: bytes.ready.q & flag("was_sending", !bytes.ready.q, high()),
             uart_received: received,
             notice: any([congested, overrun]
                 .map(|notice| notice.valid & !flag("noticed", notice.valid, high()))),
-            ..blank()
         };
         let events =
             pending("events", raised, decode::<Events<Sig>>(data).when(written(R::Events)));
@@ -140,7 +145,8 @@ pub fn firmware_bus(
             (is(R::Seed), input("seed", 32)),
             (is(R::Now), cx.now.q),
             (is(R::Events), encode(events)),
-            (is(R::Pins), encode(Pins { link_up: signals.link_up, ..pins.q })),
+            (is(R::Pins), encode(Pins { link_up: link_up(cx), ..pins.q })),
+            (is(R::Ports), encode(cx.ports.q)),
             (is(R::Command), signals.command.1.zext(32)),
             (is(R::Close), signals.closing.zext(32)),
             (is(R::Frozen), frozen.q.zext(32)),

@@ -105,6 +105,7 @@ pub fn host_bus(
             (from.is(HostRegister::Layout), lit(32, LAYOUT_HASH)),
             (from.is(HostRegister::Sizes), sizes(&cx.profile)),
             (from.is(HostRegister::Health), encode(health)),
+            (from.is(HostRegister::Ports), encode(cx.ports.q)),
             (from.is(HostRegister::Interrupts), encode(interrupts)),
             (from.is(InterruptEnable), encode(enabled.q)),
             (from.is(HostRegister::Command), command.q.zext(32)),

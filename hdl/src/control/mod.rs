@@ -5,6 +5,7 @@ mod cpu;
 mod firmware_bus;
 mod host_bus;
 mod notices;
+mod ports;
 mod publisher;
 mod time;
 mod uart;
@@ -17,6 +18,7 @@ use tidewire_spec::rings::signals::Doorbell;
 
 use crate::context::{Context, TIME_BITS};
 use crate::dma::{DmaPorts, WordAccess};
+use crate::link::Heard;
 use crate::rtl::*;
 use crate::stream::{Inlet, Stream, by_priority};
 use crate::transport::Completed;
@@ -42,7 +44,7 @@ pub struct TransportPorts {
 pub fn control(
     cx: &Context,
     (transport, publisher): (TransportPorts, publisher::Publisher),
-    dma: DmaPorts,
+    (dma, heard): (DmaPorts, Heard),
     firmware: Option<&[u8]>,
 ) {
     module("control", || {
@@ -50,16 +52,15 @@ pub fn control(
             (wire("word", 32), wire("read_data", 32), wire("attention", 1));
         let cpu = cpu::cpu(cx.profile.firmware_bytes, read_data.q, attention.q);
         cx.busy(!cpu.asleep & !cpu.crashed);
-        let link_up = input("link_up", 1).delayed("link_up").delayed("link_up");
         let Completed { written, notified, overrun, refused } = transport.completed;
         let hosts = |(pulse, ring): (Sig, Sig)| pulse & ring.any();
 
         let from_firmware = wire_like("from_firmware", [low(); 2]);
-        let health = Health { link_up, crashed: cpu.crashed };
+        let health = Health { link_up: ports::link_up(cx), crashed: cpu.crashed };
         let host =
             host_bus::host_bus(cx, health, word.q, [written, notified].map(hosts), from_firmware.q);
         let signals = firmware_bus::Signals {
-            link_up,
+            heard,
             completed: notified.0 & !hosts(notified),
             notices: [transport.congested, overrun],
             command: host.command,

@@ -76,14 +76,14 @@ impl Crossing {
     }
 }
 
-/// Sends `frames`, which have no gaps, on the 125 MHz `clock`.
+/// Sends `frames`, which have no gaps, on the 125 MHz `clock`. A bad one ends with an error.
 pub fn gmii_transmit(clock: Sig, frames: Stream<Beat>) -> Gmii {
     module("gmii_transmit", || {
         let crossing = Crossing::new(frames.data.data.width());
         crossing.enter(frames);
         on_clock(clock, || {
             let beats = crossing.leave().half("beat");
-            let Beat { data, keep, last, .. } = beats.data;
+            let Beat { data, keep, last, bad } = beats.data;
             // One bit for each byte of the gap and the preamble: cheaper in time than a counter.
             let (lead, sending) =
                 (reg_reset("lead", lit(GAP_BYTES + PREAMBLE_BYTES, 1)), reg("sending", 1));
@@ -107,7 +107,7 @@ pub fn gmii_transmit(clock: Sig, frames: Stream<Beat>) -> Gmii {
             Gmii {
                 data: sending.q.mux(bytes.q.low(8), preamble).delayed("data"),
                 enable,
-                error: low(),
+                error: flag("error", sending.q & bad.sampled("bad", load), high()),
             }
         })
     })

@@ -4,8 +4,8 @@
 use tidewire_spec::counters::Counter;
 use tidewire_spec::headers::signals::Ethernet;
 use tidewire_spec::headers::{ETHERTYPE_CONTROL, IP_AT, PAUSE_ADDRESS};
-
 use tidewire_spec::packets::LANES;
+use tidewire_spec::registers::signals::Ports;
 
 use crate::context::Context;
 use crate::rtl::*;
@@ -33,12 +33,13 @@ pub struct Pressure {
     pub drained: Sig,
 }
 
-/// Whether any of `quanta`, counted from the last `start`, are left.
-fn lasts(cx: &Context, start: Sig, quanta: Sig) -> Sig {
+/// Whether any of `quanta`, counted from the last `start`, are left. `reset` ends them.
+fn lasts(cx: &Context, (start, quanta): (Sig, Sig), reset: Sig) -> Sig {
     let left = reg("bits_left", 16 + QUANTUM_LOG2 + 1);
     let running = left.q.msb();
     left.load(running, left.q - cx.profile.wire_bits());
     left.load(start, cat([zero(QUANTUM_LOG2), quanta, quanta.any()]));
+    left.clear(reset);
     cx.busy(running);
     running
 }
@@ -59,6 +60,7 @@ pub fn paused_lanes(cx: &Context, pressure: Pressure) -> Sig {
             paused.clear(bits.q.msb() & left.q.msb());
             left.load(starts, quanta[lane].above(STEP_LOG2).zext(left.q.width()));
             paused.load(starts, quanta[lane].any());
+            paused.clear(cx.ports.q.send_reset);
             paused.q
         }));
         cx.busy(paused.any());
@@ -70,13 +72,13 @@ pub fn paused_lanes(cx: &Context, pressure: Pressure) -> Sig {
 pub fn pause(cx: &Context, pressure: Pressure) -> (Sig, Stream<Sig>) {
     module("pause", || {
         let own = cx.addresses.q;
-        let (wanted, told) = (
-            flag("wanted", pressure.filling & own.port.sends_pause, pressure.drained),
-            reg("told", 1),
-        );
+        let Ports { send_reset, receive_reset, .. } = cx.ports.q;
+        let filling = pressure.filling & own.port.sends_pause & !receive_reset;
+        let (wanted, told) =
+            (flag("wanted", filling, pressure.drained | receive_reset), reg("told", 1));
         let (sent, stops) = (wire("sent", 1), reg("stops", 1));
         // The longest pause is asked for, and asked for again when half of it is over.
-        let fresh = lasts(cx, sent.q, lit(16, 0x8000).when(stops.q));
+        let fresh = lasts(cx, (sent.q, lit(16, 0x8000).when(stops.q)), low());
         let due = flag("due", (wanted.ne(told.q) | (wanted & !fresh)) & !sent.q, sent.q);
         stops.load(!due, wanted);
         told.load(sent.q, stops.q);
@@ -98,6 +100,6 @@ pub fn pause(cx: &Context, pressure: Pressure) -> (Sig, Stream<Sig>) {
         sent.drive(frames.fire());
         cx.count(Counter::TxPauses, sent.q);
         cx.count(Counter::RxPauses, pressure.heard.0 | pressure.heard_lanes.0);
-        (lasts(cx, pressure.heard.0, pressure.heard.1), frames)
+        (lasts(cx, pressure.heard, send_reset), frames)
     })
 }

@@ -12,7 +12,7 @@ fn gmii_frames_have_their_preamble_and_gap_and_come_back_whole() {
         let clock = input("phy_clk", 1);
         let pins = gmii_transmit(clock, Stream::input("s", Beat::shape(32)));
         output_bundle("pins", pins);
-        let spoilt = Gmii { error: input("spoil", 1), ..pins };
+        let spoilt = Gmii { error: pins.error | input("spoil", 1), ..pins };
         let (valid, beat) = gmii_receive(clock, spoilt, 32);
         output("m_valid", valid);
         output_bundle("m", beat);
@@ -34,6 +34,7 @@ fn gmii_frames_have_their_preamble_and_gap_and_come_back_whole() {
             let marks = [
                 ("keep", (1 << word.len()) - 1),
                 ("last", u64::from(4 * index + 4 >= frame.len())),
+                ("bad", u64::from(frame.len() == 65 && index == 16)),
             ];
             source.queue.push_back(Item::of(marks).with("data", word));
         }
@@ -64,5 +65,5 @@ fn gmii_frames_have_their_preamble_and_gap_and_come_back_whole() {
     let start = line.iter().position(Option::is_some).unwrap();
     assert_eq!(line[start..start + expected.len()], expected);
     assert_eq!(received[..received.len() - 1], frames);
-    assert_eq!(bad, [0, 0, 0, 0, 0, 0, 0, 0, 1, 0]);
+    assert_eq!(bad, [0, 1, 0, 0, 0, 0, 0, 0, 1, 0]);
 }

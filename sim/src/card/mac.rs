@@ -11,6 +11,8 @@ use super::model::{Model, Port};
 
 const PREAMBLE_BYTES: u64 = 8;
 const GAP_BYTES: u64 = 12;
+/// The bits that are wrong in a bad FCS. So a bad frame that a card passes on can be told from one that it spoils.
+const FCS_ERROR: u32 = 0x5a00_00a5;
 
 /// A frame on a cable, without its FCS.
 #[derive(Clone)]
@@ -31,13 +33,19 @@ pub fn byte_ps(profile: &Profile) -> u64 {
     8_000_000 / profile.link_mbps as u64
 }
 
+/// One Ethernet port.
 pub struct Mac {
+    /// Its cable is in.
+    pub plugged: bool,
+    /// Frames vanish from its cable, although the link stays up.
+    pub cut: bool,
+    link_up: Port,
     /// The cycle in which the first frame that is no ack began, since this was last cleared.
     pub first_frame: Option<u64>,
     began: u64,
     profile: Profile,
-    /// `valid`, `data`, `keep` and `last`, and then `ready` or `user`.
-    tx: [Port; 5],
+    /// `valid`, `data`, `keep`, `last` and `user`, and then `ready`.
+    tx: [Port; 6],
     rx: [Port; 5],
     sending: Frame,
     /// When the last byte taken leaves, and the gap after it if it ends a frame.
@@ -51,13 +59,21 @@ pub struct Mac {
 }
 
 impl Mac {
-    pub fn new(model: &Model, profile: &Profile) -> Self {
+    pub fn new(model: &Model, profile: &Profile, port: usize) -> Self {
+        let suffix = ["", "2"][port];
         Mac {
+            plugged: false,
+            cut: false,
+            link_up: model.ports(&format!("link{suffix}"), ["_up"])[0],
             first_frame: None,
             began: 0,
             profile: *profile,
-            tx: model.ports("m_axis_tx_t", ["valid", "data", "keep", "last", "ready"]),
-            rx: model.ports("s_axis_rx_t", ["valid", "data", "keep", "last", "user"]),
+            tx: model.ports(
+                &format!("m_axis_tx{suffix}_t"),
+                ["valid", "data", "keep", "last", "user", "ready"],
+            ),
+            rx: model
+                .ports(&format!("s_axis_rx{suffix}_t"), ["valid", "data", "keep", "last", "user"]),
             sending: Frame { bytes: vec![], start_ps: 0, bad_fcs: false },
             sent_ps: 0,
             arriving: BTreeMap::new(),
@@ -65,6 +81,11 @@ impl Mac {
             receiving: None,
             received_ps: 0,
         }
+    }
+
+    /// Whether frames cross its cable.
+    pub fn is_connected(&self) -> bool {
+        self.plugged && !self.cut
     }
 
     /// Queues a frame for the card.
@@ -79,11 +100,12 @@ impl Mac {
     }
 
     /// Sets the card's inputs for this cycle.
-    pub fn drive(&mut self, model: &mut Model, now_ps: u64) {
+    pub fn drive(&mut self, model: &mut Model, now_ps: u64, phy_reset: bool) {
+        model.set_bit(self.link_up, self.plugged && !phy_reset);
         let (beat_bytes, byte_ps) = (self.profile.beat_bytes(), byte_ps(&self.profile));
         // Our gigabit MAC's clock crossing holds 16 beats. A hard MAC is given credit for 4.
         let queue_bytes = self.profile.by_width(16, 4) * beat_bytes;
-        model.set_bit(self.tx[4], self.sent_ps < now_ps + queue_bytes as u64 * byte_ps);
+        model.set_bit(self.tx[5], self.sent_ps < now_ps + queue_bytes as u64 * byte_ps);
 
         if self.receiving.is_none()
             && let Some(next) = self.arriving.first_entry().filter(|next| next.key().0 <= now_ps)
@@ -92,9 +114,8 @@ impl Mac {
             frame.start_ps = frame.start_ps.max(self.received_ps);
             self.received_ps = frame.start_ps + wire_time_ps(&self.profile, frame.bytes.len());
             if self.profile.mac == profile::Mac::Gigabit {
-                frame.bytes.extend(
-                    (crc32fast::hash(&frame.bytes) ^ u32::from(frame.bad_fcs)).to_le_bytes(),
-                );
+                let error = if frame.bad_fcs { FCS_ERROR } else { 0 };
+                frame.bytes.extend((crc32fast::hash(&frame.bytes) ^ error).to_le_bytes());
                 frame.bad_fcs = false;
             }
             self.receiving = Some((frame, 0)).filter(|(frame, _)| !frame.bytes.is_empty());
@@ -120,7 +141,7 @@ impl Mac {
     /// # Panics
     /// If the card leaves a gap in a frame, or sends one that is too short or has a wrong FCS.
     pub fn sample(&mut self, model: &Model, now_ps: u64, cycle: u64) -> Option<Frame> {
-        let [valid, data, keep, last, ready] = self.tx;
+        let [valid, data, keep, last, user, ready] = self.tx;
         let (frame, byte_ps) = (&mut self.sending, byte_ps(&self.profile));
         assert!(frame.bytes.is_empty() || model.is_high(valid), "the card left a gap in a frame");
         if !model.is_high(valid) || !model.is_high(ready) {
@@ -136,9 +157,14 @@ impl Mac {
             return None;
         }
         let mut bytes = std::mem::take(&mut frame.bytes);
-        if self.profile.mac == profile::Mac::Gigabit {
-            let fcs = bytes.split_off(bytes.len() - CRC_BYTES);
-            assert_eq!(fcs, crc32fast::hash(&bytes).to_le_bytes(), "the card sent a wrong FCS");
+        frame.bad_fcs = model.is_high(user);
+        if self.profile.mac == profile::Mac::Gigabit
+            && let Some((covered, &fcs)) = bytes.split_last_chunk::<CRC_BYTES>()
+        {
+            let error = u32::from_le_bytes(fcs) ^ crc32fast::hash(covered);
+            frame.bad_fcs |= error == FCS_ERROR;
+            assert!(error == 0 || frame.bad_fcs, "the card sent a wrong FCS");
+            bytes.truncate(covered.len());
         }
         assert!(bytes.len() >= MIN_FRAME_BYTES, "the card sent a frame of {} bytes", bytes.len());
         self.sent_ps = frame.start_ps + wire_time_ps(&self.profile, bytes.len());

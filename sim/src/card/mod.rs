@@ -19,9 +19,8 @@ pub struct SimulatedCard {
     pub model: Model,
     pub memory: memory::Memory,
     pub registers: registers::Registers,
-    pub mac: mac::Mac,
-    /// Its cable is in.
-    plugged: bool,
+    /// The main port, and any second one.
+    pub macs: Vec<mac::Mac>,
     clock: Port,
     irq: Port,
     idle: Port,
@@ -30,7 +29,6 @@ pub struct SimulatedCard {
     /// Whether each timer is set, and its end.
     timers: [[Port; 2]; 3],
     phy_reset: Port,
-    link_up: Port,
     /// For so many cycles more, `idle` may not yet show what the host has done.
     unsettled: u8,
     /// The time for which its clock has been stopped, and that it has not yet been told of.
@@ -43,8 +41,8 @@ impl SimulatedCard {
         let model = Model::new(&config.profile, tidewire_firmware_image::IMAGE, seed as u32);
         let mut model = model.ok_or(Error::ProfileNotBuilt(config.profile.name))?;
         let [clock, reset, seed_port, uart] = model.ports("", ["clk", "rst", "seed", "uart_rx"]);
-        let [irq, idle, now, skip, phy_reset, link_up] =
-            model.ports("", ["irq", "idle", "now_us", "skip_us", "phy_reset", "link_up"]);
+        let [irq, idle, now, skip, phy_reset] =
+            model.ports("", ["irq", "idle", "now_us", "skip_us", "phy_reset"]);
         [(seed_port, seed >> 32), (uart, 1), (reset, 1)]
             .into_iter()
             .for_each(|(port, value)| model.set(port, value));
@@ -56,7 +54,9 @@ impl SimulatedCard {
         Ok(SimulatedCard {
             memory: memory::Memory::new(&model, config, seed),
             registers: registers::Registers::new(&mut model),
-            mac: mac::Mac::new(&model, &config.profile),
+            macs: (0..config.profile.ports)
+                .map(|port| mac::Mac::new(&model, &config.profile, port))
+                .collect(),
             timers: ["timer_", "pacer_", "alarm_"].map(|timer| model.ports(timer, ["set", "us"])),
             model,
             clock,
@@ -65,49 +65,46 @@ impl SimulatedCard {
             now,
             skip,
             phy_reset,
-            link_up,
-            plugged: true,
             unsettled: 0,
             behind_ps: 0,
         })
     }
 
     /// Runs one clock cycle, which also adds `skip_us` to the card's time. Returns any frame that it
-    /// ends. An idle card is not run at all, and catches up later.
-    pub fn tick(&mut self, now_ps: u64, period_ps: u64, skip_us: u32) -> Option<Frame> {
+    /// ends on each port. An idle card is not run at all, and catches up later.
+    pub fn tick(&mut self, now_ps: u64, period_ps: u64, skip_us: u32) -> [Option<Frame>; 2] {
         if skip_us == 0 && self.idle_us(now_ps) > 0 {
             self.behind_ps += period_ps;
-            return None;
+            return [None, None];
         }
         let skip_us = skip_us + (self.behind_ps / PS_PER_US) as u32;
         self.behind_ps %= PS_PER_US;
         let (model, cycle) = (&mut self.model, now_ps / period_ps);
         model.set(self.skip, skip_us.into());
-        model.set_bit(self.link_up, self.plugged && !model.is_high(self.phy_reset));
         self.memory.drive(model, cycle);
         self.registers.drive(model);
-        self.mac.drive(model, now_ps);
+        let phy_reset = model.is_high(self.phy_reset);
+        self.macs.iter_mut().for_each(|mac| mac.drive(model, now_ps, phy_reset));
         model.set_bit(self.clock, false);
         model.eval(now_ps / 1000);
 
         self.memory.sample(model, cycle);
         self.registers.sample(model, cycle);
-        self.mac.first_frame.take_if(|_| self.registers.last_doorbell == cycle);
-        let frame = self.mac.sample(model, now_ps, cycle);
+        self.macs[0].first_frame.take_if(|_| self.registers.last_doorbell == cycle);
+        let frames = [0, 1].map(|port| self.macs.get_mut(port)?.sample(model, now_ps, cycle));
         model.set_bit(self.clock, true);
         model.eval((now_ps + period_ps / 2) / 1000);
-        let stirred =
-            self.registers.is_busy() || self.mac.next_arrival_ps() == Some(0) || skip_us > 0;
+        let stirred = self.registers.is_busy() || self.next_arrival_ps() == Some(0) || skip_us > 0;
         self.unsettled = if stirred { 16 } else { self.unsettled.saturating_sub(1) };
-        frame
+        frames
     }
 
-    pub fn plug(&mut self, plugged: bool) {
-        (self.plugged, self.unsettled) = (plugged, 16);
+    pub fn plug(&mut self, port: usize, plugged: bool) {
+        (self.macs[port].plugged, self.unsettled) = (plugged, 16);
     }
 
-    pub fn is_plugged(&self) -> bool {
-        self.plugged
+    fn next_arrival_ps(&self) -> Option<u64> {
+        self.macs.iter().filter_map(mac::Mac::next_arrival_ps).min()
     }
 
     pub fn interrupting(&self) -> bool {
@@ -123,8 +120,7 @@ impl SimulatedCard {
         let timers = self.timers.iter().filter(|[set, _]| self.model.is_high(*set));
         let until =
             timers.map(|[_, end]| (self.model.get(*end).wrapping_sub(now_us) as i32).max(0) as u64);
-        let arrival =
-            self.mac.next_arrival_ps().map(|start| start.saturating_sub(now_ps) / PS_PER_US);
+        let arrival = self.next_arrival_ps().map(|start| start.saturating_sub(now_ps) / PS_PER_US);
         until.chain(arrival).min().unwrap_or(u64::MAX)
     }
 }

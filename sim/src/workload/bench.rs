@@ -143,7 +143,7 @@ pub fn bench(
             let active = if operation.is_fetch() { receiver } else { &world.cards[0] };
             for (samples, end) in samples
                 .iter_mut()
-                .zip([active.mac.first_frame.unwrap_or(0), receiver.memory.last_write])
+                .zip([active.macs[0].first_frame.unwrap_or(0), receiver.memory.last_write])
             {
                 samples.push(end.saturating_sub(active.registers.last_doorbell));
             }

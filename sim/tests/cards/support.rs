@@ -33,7 +33,7 @@ pub(crate) use at_both_widths;
 
 pub const LONG: Duration = Duration::from_secs(10);
 pub const TWO_PERCENT_EACH: Faults =
-    Faults { loss: 0.02, corrupt: 0.02, duplicate: 0.02, reorder: 0.02 };
+    Faults { loss: 0.02, corrupt: 0.02, duplicate: 0.02, reorder: 0.02, reorder_depth: 3 };
 
 pub fn config(profile: Profile) -> Config {
     Config { profile, ..Config::default() }
