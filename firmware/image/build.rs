@@ -8,8 +8,9 @@ use object::{Object, ObjectSegment};
 use tidewire_spec::registers::RESET_VECTOR;
 
 const TARGET: &str = "riscv32i-unknown-none-elf";
-/// The RAM from here on holds the firmware's bookkeeping, which grows with the profile.
-const STACK_TOP: usize = 0x10e00;
+/// The RAM from here on holds the firmware's bookkeeping, which grows with the profile, the event
+/// ring, which takes what is left, and the neighbour map. Any higher, and `1g`'s ring would be halved.
+const STACK_TOP: usize = 0x10c00;
 /// The link fails if the program leaves less for the stack. `main` alone takes 8 KiB, for all its state.
 const STACK_BYTES: usize = 10 << 10;
 
@@ -31,7 +32,7 @@ fn main() {
     fs::write(out.join("memory.x"), script).unwrap();
 
     let flags = [
-        "-Ctarget-feature=+c".into(),
+        "-Ctarget-feature=+c,+relax".into(),
         "-Zunstable-options".into(),
         "-Cpanic=immediate-abort".into(),
         format!("-L{}", out.display()),
@@ -48,12 +49,20 @@ fn main() {
             "--features=card",
             "--profile=firmware",
         ])
-        .args(["-Zbuild-std=core", "--target", TARGET, "--target-dir"])
+        .args([
+            "-Zbuild-std=core",
+            "-Zbuild-std-features=optimize_for_size",
+            "--target",
+            TARGET,
+            "--target-dir",
+        ])
         .arg(out.join("target"))
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env("RUSTC_BOOTSTRAP", "1")
         .env("DEFMT_LOG", "tidewire_firmware=info,firmware=info")
         .env("SMOLTCP_IFACE_NEIGHBOR_CACHE_COUNT", "4")
+        .env("SMOLTCP_IFACE_MAX_ADDR_COUNT", "1")
+        .env("SMOLTCP_IFACE_MAX_ROUTE_COUNT", "1")
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .status()
         .unwrap();

@@ -2,18 +2,21 @@
 #![allow(unsafe_code, reason = "mapped registers")]
 
 use core::convert::Infallible;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 
 use embedded_hal::delay::DelayNs;
 use embedded_hal::digital::{ErrorType, InputPin, OutputPin};
 use tidewire_firmware::objects::Tables;
 use tidewire_spec::commands::{ADDRESS_AT, Address, Command, REPLY_AT, Reply};
+use tidewire_spec::link::EventCode;
 use tidewire_spec::record::{Bits, Record};
 use tidewire_spec::registers::*;
 use tidewire_spec::rings::Doorbell;
 use tidewire_spec::tables::{ROW_WORDS, Table};
 use volatile_register::{RW, WO};
 
-use crate::memory;
+use crate::{journal, memory};
 
 fn registers() -> &'static FirmwareBlock {
     // SAFETY: the gateware decodes this block at this address, from the same description.
@@ -53,6 +56,7 @@ pub fn crash() -> ! {
 }
 
 /// The card, as its firmware sees it. There is one thread and no interrupt, so copies do no harm.
+#[derive(Default)]
 pub struct Board;
 
 impl Board {
@@ -92,6 +96,14 @@ impl Board {
         registers().port.put(
             Port { vlan: address.vlan, sends_pause: address.sends_pause, ..port }.to_words()[0],
         );
+    }
+
+    pub fn read_ports(&self) -> Ports {
+        Ports::from_words(&[registers().ports.read()])
+    }
+
+    pub fn write_ports(&mut self, ports: Ports) {
+        registers().ports.put(ports.to_words()[0]);
     }
 
     pub fn link_kbps(&self) -> u32 {
@@ -174,6 +186,10 @@ impl Tables for Gateware {
         registers().publish.put(Place { pair: (offset / 8) as u8, region }.to_words()[0]);
         while registers().publish.read() != 0 {}
     }
+
+    fn log(&mut self, code: EventCode, qpn: u32, peer_ip: u32) {
+        journal::log(code, qpn, peer_ip, 0);
+    }
 }
 
 /// The time in microseconds, as the card counts it.
@@ -182,21 +198,25 @@ pub fn raw_time_us() -> u32 {
 }
 
 /// The card's time, widened so that it never wraps.
-#[derive(Default)]
-pub struct Clock(u64);
+pub struct Clock;
 
 impl Clock {
     /// The longest sleep: well within the range of the card's own count.
     const LONGEST_SLEEP_US: u64 = 1 << 30;
 
     pub fn now_us(&mut self) -> u64 {
-        self.0 += u64::from(raw_time_us().wrapping_sub(self.0 as u32));
-        self.0
+        static LAST: AtomicU32 = AtomicU32::new(0);
+        static WRAPS: AtomicU32 = AtomicU32::new(0);
+        let now = raw_time_us();
+        let wraps = WRAPS.load(Relaxed) + u32::from(now < LAST.load(Relaxed));
+        LAST.store(now, Relaxed);
+        WRAPS.store(wraps, Relaxed);
+        u64::from(wraps) << 32 | u64::from(now)
     }
 
     /// Sleeps until an event is pending, or at most until `deadline_us`.
     pub fn sleep_until(&mut self, deadline_us: u64) {
-        registers().alarm.put(deadline_us.min(self.0 + Self::LONGEST_SLEEP_US) as u32);
+        registers().alarm.put(deadline_us.min(self.now_us() + Self::LONGEST_SLEEP_US) as u32);
         riscv::asm::wfi();
     }
 }

@@ -1,18 +1,20 @@
 //! Serves the host's commands.
 
 use tidewire_firmware::manager::Host;
-use tidewire_firmware::neighbours::mac_number;
 use tidewire_firmware::objects::Tables;
 use tidewire_spec::commands::*;
+use tidewire_spec::headers::mac_number;
+use tidewire_spec::link::EventCode;
 use tidewire_spec::record::Record;
 use tidewire_spec::rings::Key;
 use tidewire_spec::tables::{RingRow, Table};
 
 use crate::board::Board;
-use crate::{Firmware, memory};
+use crate::{Firmware, journal, memory};
 
 impl Firmware<'_> {
     /// Replies to the host's command, unless there is none or it waits for the network.
+    #[inline(never)]
     pub fn serve(&mut self, now_us: u64) {
         let Some(command) = Board.command() else { return };
         let mut mac = Ok([0; 6]);
@@ -42,24 +44,21 @@ impl Firmware<'_> {
         let (number, own) = (memory::arguments::<Object>().number, network.host());
         let ring_table =
             |receives| if receives { Table::ReceiveRing } else { Table::CompletionRing };
-        use Command::{Accept, CreateContext, CreatePacketRing, Dial};
-        let lane = match command {
-            Command::Connect | Dial | Accept => Some(terms.lane),
-            Command::CreateConnection => Some(memory::arguments::<NewConnection>().lane),
-            CreatePacketRing => {
-                Some(RingRow::from_number(memory::arguments::<NewPacketRing>().ring).lane)
+        // Nothing new may move payload on a frozen card, and a lane above the first starts the sharing.
+        let frozen = self.status.frozen;
+        let mut admit = |lane: u8| {
+            if frozen {
+                return Err(Refusal::Frozen);
             }
-            CreateContext => Some(0),
-            _ => None,
+            if lane > 0 {
+                network.change_port(|port| port.shares = true);
+            }
+            Ok(())
         };
-        match lane {
-            Some(_) if self.status.frozen => return Err(Refusal::Frozen),
-            Some(1..) => network.change_port(|port| port.shares = true),
-            _ => {}
-        }
         match command {
             Command::None => return Err(Refusal::Invalid),
             Command::Reset => {
+                journal::log(EventCode::NewOwner, 0, 0, 0);
                 objects.tables.status_region = None;
                 manager.reset();
                 objects.reset();
@@ -85,9 +84,14 @@ impl Firmware<'_> {
                 objects.destroy_ring(ring_table(command == Command::DestroyReceiveRing), number)?;
             }
             Command::CreateConnection => {
-                (reply.object, reply.first_psn) = objects.create_connection(&memory::arguments())?
+                let new: NewConnection = memory::arguments();
+                admit(new.lane)?;
+                (reply.object, reply.first_psn) = objects.create_connection(&new)?
             }
-            Command::Connect => objects.connect(terms, mac, None)?,
+            Command::Connect => {
+                admit(terms.lane)?;
+                objects.connect(terms, mac, None)?
+            }
             Command::DestroyConnection => {
                 let peer = objects.peer(number).copied();
                 objects.destroy_connection(number)?;
@@ -105,12 +109,14 @@ impl Firmware<'_> {
             Command::Listen => manager.listen(number as u16)?,
             Command::Unlisten => manager.unlisten(number as u16),
             Command::Dial => {
+                admit(terms.lane)?;
                 objects.check(terms)?;
                 memory::with_private_data(|private| {
                     manager.dial(terms, [own, Host { ip: terms.peer_ip, mac }], private)
                 })?;
             }
             Command::Accept => {
+                admit(terms.lane)?;
                 memory::with_private_data(|private| manager.accept(objects, terms, own, private))?
             }
             Command::Reject => {
@@ -121,8 +127,15 @@ impl Firmware<'_> {
                 objects.tables.status_region = Some(objects.region_row(number)? as u16);
                 self.publish_status();
             }
-            CreatePacketRing => *reply = objects.create_packet_ring(&memory::arguments())?,
-            CreateContext => reply.object = objects.create_context(&memory::arguments())?,
+            Command::CreatePacketRing => {
+                let new: NewPacketRing = memory::arguments();
+                admit(RingRow::from_number(new.ring).lane)?;
+                *reply = objects.create_packet_ring(&new)?
+            }
+            Command::CreateContext => {
+                admit(0)?;
+                reply.object = objects.create_context(&memory::arguments())?
+            }
             Command::SetLanes => {
                 let lanes: Lanes = memory::arguments();
                 objects.set_weights(lanes)?;

@@ -2,7 +2,7 @@
 #![allow(unsafe_code, reason = "buffers pass between the core and the DMA engine")]
 
 use tidewire_firmware::objects::OWN_KEY;
-use tidewire_spec::headers::{ETHERTYPE_VLAN, IP_AT, TAG_AT, TAG_BYTES};
+use tidewire_spec::headers::{insert_tag, remove_tag, tag_bytes};
 use tidewire_spec::record::Record;
 use tidewire_spec::rings::{Descriptor, Operation, Queue};
 
@@ -86,12 +86,8 @@ impl Frames {
         let buffer = self.oldest;
         let Some(length) = self.lengths[buffer].filter(|_| !self.sending) else { return false };
         // SAFETY: the card has completed this buffer, and gets it back only below.
-        let mut frame = &mut unsafe { &mut *self.ram.buffer(buffer) }[..length.into()];
-        if frame.get(TAG_AT..IP_AT) == Some(&ETHERTYPE_VLAN.to_be_bytes()) {
-            frame.copy_within(..TAG_AT, TAG_BYTES);
-            frame = &mut frame[TAG_BYTES..];
-        }
-        read(frame, Sender(self));
+        let frame = &mut unsafe { &mut *self.ram.buffer(buffer) }[..length.into()];
+        read(remove_tag(frame), Sender(self));
         (self.lengths[buffer], self.oldest) = (None, (buffer + 1) % RECEIVE_BUFFERS);
         self.post(buffer, FRAME_BYTES, false);
         true
@@ -106,14 +102,9 @@ impl Sender<'_> {
     pub fn send<R>(self, length: usize, seal: bool, fill: impl FnOnce(&mut [u8]) -> R) -> R {
         // SAFETY: a `Sender` exists only while the card is not reading this buffer.
         let frame = unsafe { &mut *self.0.ram.buffer(RECEIVE_BUFFERS) };
-        let tag = if self.0.vlan == 0 { 0 } else { TAG_BYTES };
+        let tag = tag_bytes(self.0.vlan);
         let result = fill(&mut frame[tag..][..length]);
-        if tag > 0 {
-            frame.copy_within(tag..tag + TAG_AT, 0);
-            frame[TAG_AT..][..tag].copy_from_slice(
-                [ETHERTYPE_VLAN, self.0.vlan].map(u16::to_be_bytes).as_flattened(),
-            );
-        }
+        insert_tag(frame, self.0.vlan);
         self.0.sending = true;
         self.0.post(RECEIVE_BUFFERS, tag + length, seal);
         result

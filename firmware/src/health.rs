@@ -1,11 +1,12 @@
 //! The card as a whole: its status page, its freeze and thaw, and rings that have stopped.
 
 use tidewire_firmware::objects::Tables;
+use tidewire_spec::link::EventCode;
 use tidewire_spec::packets::{CardStatus, REASON_AT, REASON_BYTES};
 use tidewire_spec::record::Record;
 
-use crate::Firmware;
 use crate::board::Board;
+use crate::{Firmware, journal};
 
 /// The completion rings that have overrun, and that the host has not been told of.
 #[derive(Default)]
@@ -46,6 +47,7 @@ impl Firmware<'_> {
         while let Some(ring) = Board.take_overrun() {
             if self.objects.recover(ring) {
                 self.overruns.note(ring);
+                journal::log(EventCode::Overrun, 0, ring.into(), 0);
             }
             Board.wake_host();
         }
@@ -84,12 +86,15 @@ impl Firmware<'_> {
         };
         self.objects.tables.publish(0, self.status.to_words());
         self.freeze_news = true;
+        journal::log(EventCode::Frozen, 0, 0, 0);
         defmt::warn!("frozen");
     }
 
     pub fn thaw(&mut self) {
         Board.set_frozen(false);
-        self.status.frozen = false;
+        if core::mem::take(&mut self.status.frozen) {
+            journal::log(EventCode::Thawed, 0, 0, 0);
+        }
         self.objects.thaw();
         self.publish_status();
     }

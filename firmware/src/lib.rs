@@ -2,6 +2,7 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod congestion;
+pub mod link;
 pub mod manager;
 pub mod neighbours;
 pub mod objects;

@@ -11,6 +11,8 @@ use tidewire_spec::registers::Sizes;
 use tidewire_spec::rings::{Completion, Descriptor};
 use tidewire_spec::tables::{RING_UNIT_BYTES, RingRow};
 
+use crate::board::Board;
+
 /// The slots of each ring.
 pub const RING_SLOTS: usize = 8;
 /// Room for a frame of the usual Ethernet MTU, with a VLAN tag.
@@ -30,9 +32,18 @@ pub fn post<T: Copy + 'static>(offset: usize, value: T) {
     unsafe { mailbox(offset).write(value) }
 }
 
+/// The address so far below the end of the RAM. Watchers read what lies there, so it is like the mailbox.
+pub fn below_end(depth: usize) -> usize {
+    (usize::from(Board.sizes().firmware_pages) << 12) - depth
+}
+
 /// The arguments of the host's command.
 pub fn arguments<R: Record>() -> R {
-    R::from_fn(|word| mailbox(ARGUMENTS_AT + 4 * word).read())
+    read_record(ARGUMENTS_AT)
+}
+
+pub fn read_record<R: Record>(offset: usize) -> R {
+    R::from_fn(|word| mailbox(offset + 4 * word).read())
 }
 
 pub fn write_record(offset: usize, record: impl Record) {
@@ -109,8 +120,8 @@ impl SharedRam {
     }
 }
 
-/// Divides up the RAM. It must be called only once.
-pub fn take(sizes: Sizes) -> (SharedRam, Memory<'static>) {
+/// Divides up the RAM. It must be called only once. It also returns where the rest starts.
+pub fn take(sizes: Sizes) -> (SharedRam, Memory<'static>, usize) {
     // Zeroing all of this would only slow the start.
     #[unsafe(link_section = ".uninit")]
     static mut SHARED: MaybeUninit<Shared> = MaybeUninit::uninit();
@@ -140,7 +151,7 @@ pub fn take(sizes: Sizes) -> (SharedRam, Memory<'static>) {
             limits: carve(&mut free, sizes.connections),
             paths: carve(&mut free, sizes.connections),
         };
-        assert!(free <= usize::from(sizes.firmware_pages) << 12);
-        (SharedRam(shared), memory)
+        assert!(free <= below_end(0));
+        (SharedRam(shared), memory, free)
     }
 }

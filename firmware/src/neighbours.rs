@@ -5,6 +5,7 @@ use smoltcp::wire::{
     EthernetRepr, Ipv4Address,
 };
 use tidewire_spec::commands::Address;
+use tidewire_spec::headers::mac_octets;
 
 /// The length of an ARP frame.
 pub const REQUEST_BYTES: usize = 42;
@@ -16,16 +17,6 @@ const LIFETIME_US: u64 = 30_000_000;
 pub struct Neighbours {
     wanted: u32,
     answer: Option<([u8; 6], u64)>,
-}
-
-/// A MAC address from its number.
-pub fn ethernet_address(mac: u64) -> EthernetAddress {
-    EthernetAddress::from_bytes(&mac.to_be_bytes()[2..])
-}
-
-/// A MAC address as a number.
-pub fn mac_number(mac: [u8; 6]) -> u64 {
-    mac.iter().fold(0, |upper, &octet| upper << 8 | u64::from(octet))
 }
 
 /// Where a packet for `peer` goes first, if anywhere.
@@ -45,7 +36,7 @@ impl Neighbours {
 
     /// Writes a request for the neighbour that was last looked up.
     pub fn ask(&self, own: &Address, frame: &mut [u8]) {
-        let source = ethernet_address(own.mac);
+        let source = EthernetAddress(mac_octets(own.mac));
         let mut frame = EthernetFrame::new_unchecked(frame);
         EthernetRepr {
             src_addr: source,

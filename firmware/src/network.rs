@@ -6,15 +6,17 @@ use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet, SocketStorage};
 use smoltcp::phy::{Device, DeviceCapabilities, RxToken};
 use smoltcp::socket::dhcpv4;
 use smoltcp::time::Instant;
-use smoltcp::wire::IpCidr;
+use smoltcp::wire::{EthernetAddress, IpCidr};
 use tidewire_firmware::manager::{self, Host, Message};
-use tidewire_firmware::neighbours::{Neighbours, REQUEST_BYTES, ethernet_address, next_hop};
+use tidewire_firmware::neighbours::{Neighbours, REQUEST_BYTES, next_hop};
 use tidewire_spec::commands::{Address, Refusal};
-use tidewire_spec::headers::{ETHERTYPE_ARP, IP_AT, TAG_AT, TAG_BYTES};
+use tidewire_spec::headers::{ETHERTYPE_ARP, IP_AT, TAG_AT, TAG_BYTES, mac_octets};
+use tidewire_spec::link::{self, EventCode};
 use tidewire_spec::registers::Port;
 
 use crate::board::Board;
 use crate::frames::{Frames, Sender};
+use crate::journal;
 use crate::memory::FRAME_BYTES;
 
 const ARP_INTERVAL_US: u64 = 100_000;
@@ -29,7 +31,7 @@ pub struct Network<'a> {
     port: Port,
     /// ARP frames that the host's own IP stack needs too, oldest first.
     pub overheard: heapless::Deque<[u8; REQUEST_BYTES], 4>,
-    frames: Frames,
+    pub frames: Frames,
     interface: Option<Interface>,
     sockets: SocketSet<'a>,
     dhcp: Option<SocketHandle>,
@@ -39,6 +41,7 @@ pub struct Network<'a> {
 }
 
 impl<'a> Network<'a> {
+    #[inline(never)]
     pub fn new(frames: Frames, sockets: &'a mut [SocketStorage<'a>]) -> Self {
         let (address, neighbours) = Default::default();
         Board.set_address(&address, Port::default());
@@ -57,12 +60,12 @@ impl<'a> Network<'a> {
     }
 
     pub fn host(&self) -> Host {
-        Host { ip: self.address.ip, mac: ethernet_address(self.address.mac).0 }
+        Host { ip: self.address.ip, mac: mac_octets(self.address.mac) }
     }
 
     /// With no IP address, it asks DHCP for one.
     pub fn configure(&mut self, address: Address, seed: u32, now_us: u64) -> Result<(), Refusal> {
-        let (mac, ip) = (ethernet_address(address.mac), Ipv4Addr::from_bits(address.ip));
+        let (mac, ip) = (EthernetAddress(mac_octets(address.mac)), Ipv4Addr::from_bits(address.ip));
         if !mac.is_unicast() || address.prefix > 32 || ip.is_multicast() || ip.is_broadcast() {
             return Err(Refusal::Invalid);
         }
@@ -97,21 +100,28 @@ impl<'a> Network<'a> {
             _ = interface.routes_mut().add_default_ipv4_route(Ipv4Addr::from_bits(address.gateway));
         }
         Board.set_address(&address, self.port);
+        if (address.ip, address.prefix) != (self.address.ip, self.address.prefix) {
+            journal::log(EventCode::Address, 0, address.ip, address.prefix.into());
+        }
         (self.address, self.frames.vlan, self.neighbours) =
             (address, address.vlan, Neighbours::default());
     }
 
     /// Deals with one frame, if one waits, and returns whether it did. `manage` gets the connection
-    /// manager's, and says whether it has turned one into an answer.
+    /// manager's, and says whether it has turned one into an answer. `link` gets link management's.
     pub fn receive(
         &mut self,
         now_us: u64,
         host_listens: bool,
         manage: impl FnOnce(&mut Message) -> bool,
+        link: impl FnOnce(&[u8]),
     ) -> bool {
         self.frames.poll();
         let own = self.host();
         self.frames.receive(|frame, sender| {
+            if link::Message::is_in(frame) {
+                return link(frame);
+            }
             self.neighbours.hear(frame, now_us);
             if let Some(&arp) = frame
                 .first_chunk()
@@ -175,6 +185,9 @@ impl<'a> Network<'a> {
         let (attempts, due) = self.asking.take().unwrap_or_default();
         if self.address.ip == 0 {
             return Some(Err(Refusal::NoAddress));
+        }
+        if peer == self.address.ip && Board.read_ports().loopback {
+            return Some(Ok(self.host().mac));
         }
         let Some(hop) = next_hop(&self.address, peer) else { return Some(Err(Refusal::NoRoute)) };
         if let Some(mac) = self.neighbours.look_up(hop, now_us) {

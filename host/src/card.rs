@@ -5,10 +5,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tidewire_spec::commands::{self, Command, Object};
-
+use tidewire_spec::headers::mac_number;
 use tidewire_spec::registers::{HostRegister, Interrupts, Moderation};
 
 use crate::device::Device;
+use crate::link::EventReader;
 use crate::ring::RingSpace;
 use crate::{Buffer, CompletionQueue, Counter, Error, Event, Exposed, Platform, Result, Rights};
 
@@ -51,12 +52,6 @@ impl Address {
     }
 }
 
-/// A MAC address from its number.
-pub(crate) fn octets(mac: u64) -> [u8; 6] {
-    let [_, _, octets @ ..] = mac.to_be_bytes();
-    octets
-}
-
 /// An open card. Its objects keep it open, so it may be dropped before them.
 pub struct Card {
     pub(crate) device: Rc<Device>,
@@ -76,7 +71,7 @@ impl Card {
         }
         let card = Card::take_over(platform)?;
         let numbers = commands::Address {
-            mac: address.mac.iter().fold(0, |upper, &octet| upper << 8 | u64::from(octet)),
+            mac: mac_number(address.mac),
             prefix: address.prefix,
             vlan: address.vlan.unwrap_or(0),
             sends_pause: address.send_pause,
@@ -97,6 +92,7 @@ impl Card {
         device.write(HostRegister::Moderation, Moderation::default());
         let card = Card { rings: Rc::new(RingSpace::new(device.clone())?), device };
         card.device.address.set(card.address());
+        card.device.mail.borrow_mut().ring = EventReader::from_now(&card.monitor());
         Ok(card)
     }
 
@@ -116,7 +112,7 @@ impl Card {
 
     /// The next event, unless none comes within `timeout`.
     pub fn next_event(&self, timeout: Duration) -> Result<Option<Event>> {
-        self.device.wait_for_mail(timeout, |mail| mail.events.pop_front())
+        self.device.wait_for_mail(timeout, |mail| mail.next_event(&self.monitor()))
     }
 
     /// Holds each completion interrupt back until `count` more completions have come, but for at most

@@ -50,6 +50,18 @@ impl Device {
         self.platform.write(register.offset(), value.to_words()[0]);
     }
 
+    /// Reads the record at `offset` on the card's port, from its first word to its last.
+    pub fn read<R: Record>(&self, offset: usize) -> R {
+        R::from_fn(|word| self.platform.read(offset + 4 * word))
+    }
+
+    /// Writes one, in the same order.
+    pub fn write_record(&self, offset: usize, record: impl Record) {
+        for (index, &word) in record.to_words().as_ref().iter().enumerate() {
+            self.platform.write(offset + 4 * index, word);
+        }
+    }
+
     /// The row of the connection with this queue pair number.
     pub fn row_of(&self, qpn: u32) -> u16 {
         (qpn & ((1 << self.sizes.connections) - 1)) as u16
@@ -74,7 +86,25 @@ impl Device {
     }
 
     pub fn health(&self) -> Health {
-        Health::from_words(&[self.platform.read(HostRegister::Health.offset())])
+        self.read(HostRegister::Health.offset())
+    }
+
+    /// Fails if the card has gone, or its firmware has stopped.
+    pub fn check_running(&self) -> Result<()> {
+        match self.platform.read(HostRegister::Health.offset()) {
+            u32::MAX => Err(Error::Gone),
+            health if Health::from_words(&[health]).crashed => Err(Error::Crashed),
+            _ => Ok(()),
+        }
+    }
+
+    /// Sleeps for at most `time`. An owner masks its interrupts, which would cut that short. A watcher
+    /// has never enabled any, and leaves the owner's alone.
+    pub fn pause(&self, time: Duration) {
+        if self.enabled.get().is_some() {
+            self.enable(Interrupts::default());
+        }
+        self.platform.wait(time);
     }
 
     /// Calls `check` until it returns something or `timeout` is over, sleeping on `interrupts` between.
@@ -102,8 +132,7 @@ impl Device {
         let outcome = self.wait_for(done, COMMAND_TIMEOUT, || {
             match self.platform.read(HostRegister::Command.offset()) {
                 0 => Some(Ok(())),
-                u32::MAX => Some(Err(Error::Gone)),
-                _ => self.health().crashed.then_some(Err(Error::Crashed)),
+                _ => self.check_running().err().map(Err),
             }
         });
         outcome.unwrap_or(Err(Error::NoAnswer)).inspect_err(|_| self.lost.set(true))
@@ -119,12 +148,10 @@ impl Device {
         if self.lost.get() {
             return Err(Error::NoAnswer);
         }
-        for (index, &word) in arguments.to_words().as_ref().iter().enumerate() {
-            self.platform.write(HOST_MAILBOX + ARGUMENTS_AT + 4 * index, word);
-        }
+        self.write_record(HOST_MAILBOX + ARGUMENTS_AT, arguments);
         self.platform.write(HostRegister::Command.offset(), command as u32);
         self.settle()?;
-        let reply = Reply::from_fn(|index| self.platform.read(HOST_MAILBOX + REPLY_AT + 4 * index));
+        let reply: Reply = self.read(HOST_MAILBOX + REPLY_AT);
         match reply.refusal {
             Refusal::None => Ok(reply),
             Refusal::Frozen => Err(Error::Frozen),

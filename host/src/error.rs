@@ -86,6 +86,26 @@ pub enum Error {
     /// The card is frozen.
     #[error("the card is frozen; thaw it first")]
     Frozen,
+    /// The card has never been opened.
+    #[error("the card has no MAC address yet; open it first")]
+    NoMac,
+    /// The card's profile has one port.
+    #[error("this card has no second port, and so no loopback and no reset of one side")]
+    OnePort,
+    /// The self-test's frame did not come back.
+    #[error("the self-test has failed: a frame sent in loopback did not come back")]
+    SelfTestFailed,
+    /// No card with this address answers.
+    #[error("no neighbour has the address {0}")]
+    NoNeighbour(Ipv4Addr),
+    /// A signal has not been acknowledged by all that it was for.
+    #[error("{unanswered} of {} neighbours did not acknowledge the signal", acknowledged + unanswered)]
+    SignalUnanswered {
+        /// The cards that have.
+        acknowledged: usize,
+        /// Those that have not. It may still have reached them.
+        unanswered: usize,
+    },
     /// The TAP interface could not be made or read.
     #[error("cannot use the TAP interface, which needs /dev/net/tun and CAP_NET_ADMIN: {0}")]
     Interface(io::Error),

@@ -7,11 +7,11 @@ use std::time::Duration;
 use tidewire_spec::commands::{
     self, Command, EVENT_AT, EventKind, Object, PRIVATE_AT, PRIVATE_BYTES,
 };
-use tidewire_spec::record::Record;
 use tidewire_spec::registers::{HOST_MAILBOX, Interrupts};
 
 use crate::device::Device;
-use crate::{Address, Error, Result};
+use crate::link::{Entry, EventCode, EventReader, PortId, Presence, Reading};
+use crate::{Address, Error, Monitor, Result};
 
 /// Older events than so many are forgotten, if nobody asks for them.
 const KEPT_EVENTS: usize = 1024;
@@ -30,6 +30,40 @@ pub enum Event {
     Overrun(u16),
     /// The card has frozen. Its status page says why.
     Frozen,
+    /// A neighbour has sent a signal.
+    Signal {
+        /// From 0 to 3.
+        signal: u8,
+        /// The neighbour.
+        from: Ipv4Addr,
+    },
+    /// A neighbour is new, or stands differently.
+    Neighbour(Ipv4Addr, Presence),
+    /// Traffic has moved to this port.
+    ActivePort(PortId),
+    /// The card has stopped forwarding to break a loop, or has started again.
+    Looped(bool),
+    /// The event ring has overrun by so many entries, which may have held any of the last four kinds.
+    Missed(u32),
+}
+
+impl Event {
+    /// What an entry of the event ring has for the card's owner, that the firmware does not tell it otherwise.
+    fn from_entry(entry: &Entry) -> Option<Event> {
+        let neighbour = |presence| Event::Neighbour(entry.ip(), presence);
+        Some(match entry.code {
+            EventCode::SignalReceived => {
+                Event::Signal { signal: entry.second as u8, from: entry.ip() }
+            }
+            EventCode::NeighbourAlive => neighbour(Presence::Alive),
+            EventCode::NeighbourOneWay => neighbour(Presence::OneWay),
+            EventCode::NeighbourLost => neighbour(Presence::Lost),
+            EventCode::ActivePort => Event::ActivePort(entry.port()),
+            EventCode::LoopFound => Event::Looped(true),
+            EventCode::LoopGone => Event::Looped(false),
+            _ => return None,
+        })
+    }
 }
 
 /// An event of the connection manager's, and its private data.
@@ -43,6 +77,20 @@ pub(crate) struct Mail {
     pub arp: VecDeque<Vec<u8>>,
     /// How each dial has ended, by queue pair number.
     pub dials: HashMap<u32, Letter>,
+    /// The owner's place in the event ring.
+    pub ring: EventReader,
+}
+
+impl Mail {
+    /// The oldest event, if there is one here or in the ring of `card`.
+    pub fn next_event(&mut self, card: &Monitor) -> Option<Event> {
+        if self.events.is_empty() {
+            let Reading { lost, entries } = self.ring.read(card);
+            self.events.extend((lost > 0).then_some(Event::Missed(lost)));
+            self.events.extend(entries.iter().filter_map(Event::from_entry));
+        }
+        self.events.pop_front()
+    }
 }
 
 impl Device {
@@ -51,10 +99,8 @@ impl Device {
         loop {
             self.command(Command::NextEvent, Object::default(), |_| Error::NoAnswer)?;
             let word = |offset| self.platform.read(HOST_MAILBOX + offset);
-            let (event, mut mail) = (
-                commands::Event::from_fn(|index| word(EVENT_AT + 4 * index)),
-                self.mail.borrow_mut(),
-            );
+            let (event, mut mail) =
+                (self.read::<commands::Event>(HOST_MAILBOX + EVENT_AT), self.mail.borrow_mut());
             let letter = |bytes| {
                 (
                     event,

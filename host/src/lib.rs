@@ -18,6 +18,7 @@ mod device;
 mod error;
 mod events;
 mod exposed;
+pub mod link;
 #[cfg(feature = "log")]
 mod log;
 mod manager;

@@ -4,10 +4,10 @@ use std::net::Ipv4Addr;
 use std::rc::Rc;
 
 use tidewire_spec::commands::{self, ADDRESS_AT};
-use tidewire_spec::record::{Code, Record};
+use tidewire_spec::headers::mac_octets;
+use tidewire_spec::record::Code;
 use tidewire_spec::registers::{HOST_COUNTERS, HOST_MAILBOX, HostRegister};
 
-use crate::card::octets;
 use crate::device::Device;
 use crate::{Address, Card, Counter, Error, Platform, Result};
 
@@ -54,11 +54,9 @@ impl Monitor {
     /// What it is, and how it stands.
     pub fn info(&self) -> Info {
         let (sizes, health) = (self.0.sizes, self.0.health());
-        let numbers = commands::Address::from_fn(|word| {
-            self.0.platform.read(HOST_MAILBOX + ADDRESS_AT + 4 * word)
-        });
+        let numbers: commands::Address = self.0.read(HOST_MAILBOX + ADDRESS_AT);
         let address = Address {
-            mac: octets(numbers.mac),
+            mac: mac_octets(numbers.mac),
             ip: Ipv4Addr::from_bits(numbers.ip),
             prefix: numbers.prefix,
             gateway: (numbers.gateway != 0).then(|| Ipv4Addr::from_bits(numbers.gateway)),

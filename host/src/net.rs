@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use tidewire_spec::headers::{ETHERTYPE_VLAN, IP_AT, TAG_AT, TAG_BYTES};
+use tidewire_spec::headers::{IP_AT, TAG_BYTES, insert_tag, remove_tag, tag_bytes};
 use tidewire_spec::registers::Interrupts;
 use tun_rs::{DeviceBuilder, Layer, SyncDevice};
 
@@ -70,31 +70,21 @@ fn deliver(tap: &SyncDevice, frame: &[u8]) {
 impl Interface<'_> {
     /// Moves the frames that wait, in both directions. Only [`Interface::wait`] fetches the card's ARP frames.
     pub fn pump(&mut self) -> Result<()> {
-        let tag = self
-            .card
-            .device
-            .address
-            .get()
-            .vlan
-            .map(|vlan| [ETHERTYPE_VLAN, vlan].map(u16::to_be_bytes));
-        let tag = tag.as_ref().map_or(&[][..], |tag| tag.as_flattened());
         std::mem::take(&mut self.card.device.mail.borrow_mut().arp)
             .iter()
             .for_each(|frame| deliver(&self.tap, frame));
         for _ in 0..DEPTH {
             let Some(frame) = self.context.receive()? else { break };
-            let tagged = frame.headers.get(TAG_AT..IP_AT) == Some(&ETHERTYPE_VLAN.to_be_bytes());
             self.scratch.clear();
             self.scratch.extend(frame.headers.iter().chain(frame.payload));
-            self.scratch.drain(TAG_AT..TAG_AT + TAG_BYTES * usize::from(tagged));
-            deliver(&self.tap, &self.scratch);
+            deliver(&self.tap, remove_tag(&mut self.scratch));
         }
 
         self.free.extend(std::iter::from_fn(|| self.ring.poll()).map(|sent| sent.packet.buffer));
         while let Some(packet) = self
             .held
             .take()
-            .map_or_else(|| self.read_frame(tag), |held| Ok(Some(held)))
+            .map_or_else(|| self.read_frame(), |held| Ok(Some(held)))
             .map_err(Error::Interface)?
         {
             if let Err(rejected) = self.ring.push(packet) {
@@ -106,16 +96,16 @@ impl Interface<'_> {
         Ok(())
     }
 
-    fn read_frame(&mut self, tag: &[u8]) -> io::Result<Option<Packet>> {
+    fn read_frame(&mut self) -> io::Result<Option<Packet>> {
+        let vlan = self.card.device.address.get().vlan.unwrap_or(0);
         let Some(buffer) = self.free.last_mut() else { return Ok(None) };
         buffer.set_len(MAX_FRAME_BYTES);
-        let length = match self.tap.recv(&mut buffer[tag.len()..]) {
+        let length = match self.tap.recv(&mut buffer[tag_bytes(vlan)..]) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
             read => read?.max(IP_AT),
         };
-        buffer.copy_within(tag.len()..tag.len() + TAG_AT, 0);
-        buffer[TAG_AT..][..tag.len()].copy_from_slice(tag);
-        buffer.set_len(tag.len() + length);
+        insert_tag(buffer, vlan);
+        buffer.set_len(tag_bytes(vlan) + length);
         Ok(self.free.pop().map(Packet::new))
     }
 

@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 use std::rc::Rc;
 
 use tidewire_spec::commands::Command;
+use tidewire_spec::headers::mac_octets;
 
-use crate::card::octets;
 use crate::device::Device;
 use crate::packets::ContextAddress;
 use crate::{Card, Endpoint, Error, Options, Result};
@@ -39,7 +39,7 @@ impl Card {
         Ok(Path {
             device: self.device.clone(),
             row: reply.object as u16,
-            mac: octets(reply.mac),
+            mac: mac_octets(reply.mac),
             ip,
         })
     }

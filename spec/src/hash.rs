@@ -1,7 +1,7 @@
 //! A fingerprint of what the driver and the card must agree on.
 
 use crate::record::{Code, Layout};
-use crate::{commands, counters, packets, registers, rings, tables};
+use crate::{commands, counters, link, packets, registers, rings, tables};
 
 /// Changes with any register, field or named number that the driver uses. FNV-1a.
 pub const LAYOUT_HASH: u32 = {
@@ -11,6 +11,7 @@ pub const LAYOUT_HASH: u32 = {
     hash = layouts(hash, tables::LAYOUTS);
     hash = layouts(hash, packets::LAYOUTS);
     hash = layouts(hash, commands::LAYOUTS);
+    hash = layouts(hash, link::LAYOUTS);
     macro_rules! codes {
         ($($code:ty),*) => {$(
             let mut index = 0;
@@ -29,6 +30,7 @@ pub const LAYOUT_HASH: u32 = {
         commands::EventKind
     );
     codes!(rings::Operation, rings::Status, rings::Queue, tables::Mtu, packets::RingState);
+    codes!(link::LinkCommand, link::Outcome, link::EventCode, link::Presence, link::SecondPort);
     hash
 };
 

@@ -48,6 +48,49 @@ pub const MIN_FRAME_BYTES: usize = 60;
 pub const VARIANT_BYTES: [usize; 7] =
     [IP_AT + 1, IP_AT + 8, IP_AT + 10, IP_AT + 11, UDP_AT + 6, UDP_AT + 7, BTH_AT + 4];
 
+/// A MAC address as a number, first octet highest.
+pub fn mac_number(mac: [u8; 6]) -> u64 {
+    mac.iter().fold(0, |upper, &octet| upper << 8 | u64::from(octet))
+}
+
+/// A MAC address from its number.
+pub fn mac_octets(mac: u64) -> [u8; 6] {
+    let [_, _, octets @ ..] = mac.to_be_bytes();
+    octets
+}
+
+/// Whether a MAC address is a group's.
+pub fn is_group(mac: u64) -> bool {
+    mac >> 40 & 1 == 1
+}
+
+/// The length of the tag for `vlan`. Zero stands for no VLAN, and has none.
+pub fn tag_bytes(vlan: u16) -> usize {
+    if vlan == 0 { 0 } else { TAG_BYTES }
+}
+
+/// Puts that tag into a frame which has been written [`tag_bytes`] into `room`, and then starts with it.
+///
+/// # Panics
+/// If the frame lacks its two addresses.
+pub fn insert_tag(room: &mut [u8], vlan: u16) {
+    if vlan != 0 {
+        room.copy_within(TAG_BYTES..TAG_BYTES + TAG_AT, 0);
+        room[TAG_AT..][..TAG_BYTES]
+            .copy_from_slice([ETHERTYPE_VLAN, vlan].map(u16::to_be_bytes).as_flattened());
+    }
+}
+
+/// The frame without its VLAN tag, if it has one.
+pub fn remove_tag(frame: &mut [u8]) -> &mut [u8] {
+    let tag = frame.get(TAG_AT..TAG_AT + TAG_BYTES);
+    if !tag.is_some_and(|tag| tag.starts_with(&ETHERTYPE_VLAN.to_be_bytes())) {
+        return frame;
+    }
+    frame.copy_within(..TAG_AT, TAG_BYTES);
+    &mut frame[TAG_BYTES..]
+}
+
 records! {
     /// Ethernet II: the low 14 bytes.
     Ethernet: 4 words {

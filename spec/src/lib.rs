@@ -7,6 +7,7 @@ pub mod counters;
 pub mod handle;
 mod hash;
 pub mod headers;
+pub mod link;
 pub mod packets;
 pub mod profile;
 pub mod record;

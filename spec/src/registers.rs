@@ -12,6 +12,10 @@ pub const HOST_ADDRESS_BITS: usize = 16;
 pub const HOST_COUNTERS: usize = 0x100;
 /// Where the start of the firmware's RAM, which holds the mailbox, lies on that port.
 pub const HOST_MAILBOX: usize = 0x800;
+/// Where the end of the firmware's RAM, which holds the event ring and the neighbour map, can be read.
+pub const HOST_WINDOW: usize = 0x8000;
+/// How much of it.
+pub const WINDOW_BYTES: usize = 0x8000;
 
 /// Where the firmware starts after reset: after the mailbox.
 pub const RESET_VECTOR: usize = crate::commands::MAILBOX_BYTES;
@@ -88,6 +92,9 @@ registers! {
         10 Moderation moderation: WO,
         /// [`Ports`].
         11 Ports ports: RO,
+        /// The ticket of whoever has link management's mailbox, or zero. A write changes it only from zero
+        /// or to zero, and every write wakes the firmware.
+        12 Manage manage: RW,
     }
 
     /// The firmware's registers.
@@ -250,7 +257,7 @@ records! {
     Events: 1 words {
         /// Completion ring 0 was armed, and has a new completion.
         completion: bool = 0..1,
-        /// The host has started a command.
+        /// The host has started a command, or written to [`HostRegister::Manage`].
         command: bool = 1..2,
         /// The alarm's time has come.
         alarm: bool = 2..3,

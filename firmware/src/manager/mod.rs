@@ -259,6 +259,18 @@ impl Manager {
         }
     }
 
+    /// Ends every connection to a machine that says that it is closing, and so needs no telling.
+    pub fn abandon<T: Tables>(&mut self, objects: &mut Objects<T>, host: Host) {
+        let mut after = 0;
+        while let Some((row, qpn)) =
+            objects.find_peer(after, |peer| peer.ip == host.ip && peer.mac == host.mac)
+        {
+            self.leave(qpn, None);
+            _ = objects.close(qpn);
+            after = row;
+        }
+    }
+
     /// Takes a message. Returns whether it has been turned into an answer, which is to be sent once.
     pub fn receive<T: Tables>(
         &mut self,
@@ -354,7 +366,7 @@ impl Manager {
                 || matches!(exchange.state, State::Replying | State::Refusing);
         }
         // A queue pair has one connection. If it asks for another, its machine has started afresh.
-        if let Some(own) = objects.find_peer(|peer| peer.ip == ip && peer.qpn == qpn) {
+        if let Some((_, own)) = objects.find_peer(0, |peer| peer.ip == ip && peer.qpn == qpn) {
             if objects.peer(own).is_some_and(|peer| peer.id == id) {
                 return false;
             }

@@ -1,11 +1,12 @@
 //! A connection's life, its rate, and the paths of datagrams.
 
 use tidewire_spec::commands::{Connect, NewConnection, Refusal};
+use tidewire_spec::headers::mac_number;
+use tidewire_spec::link::EventCode;
 use tidewire_spec::record::Record;
 use tidewire_spec::tables::*;
 
 use super::{Objects, Parts, Peer, Tables, is_hosts, phase, require};
-use crate::neighbours::mac_number;
 use crate::slots::scramble;
 
 /// RoCEv2's source ports start here.
@@ -81,6 +82,8 @@ impl<T: Tables> Objects<'_, T> {
         });
         self.write_path(row, terms, mac);
         self.open(row, terms, None);
+        self.parts[row].phase = phase::CONNECTED;
+        self.tables.log(EventCode::ConnectionOpened, terms.qpn, terms.peer_ip);
         Ok(())
     }
 
@@ -187,13 +190,11 @@ impl<T: Tables> Objects<'_, T> {
         Some(&self.peers[self.connection_row(qpn).ok()?]).filter(|peer| peer.ip != 0)
     }
 
-    /// The first such connection whose far end is `wanted`.
-    pub fn find_peer(&self, wanted: impl Fn(&Peer) -> bool) -> Option<u32> {
-        self.qpn(
-            1 + self.peers[1..self.connections.high_water()]
-                .iter()
-                .position(|peer| peer.ip != 0 && wanted(peer))?,
-        )
+    /// The first such connection in the rows after `row` whose far end is `wanted`, and its row.
+    pub fn find_peer(&self, row: usize, wanted: impl Fn(&Peer) -> bool) -> Option<(usize, u32)> {
+        let later = &self.peers[row + 1..self.connections.high_water()];
+        let row = row + 1 + later.iter().position(|peer| peer.ip != 0 && wanted(peer))?;
+        Some((row, self.qpn(row)?))
     }
 
     /// Ends a connection, which the host learns from its last completion. Once this returns, it does no DMA.
@@ -206,7 +207,11 @@ impl<T: Tables> Objects<'_, T> {
 
     /// The same, but its peer is remembered, so that it can be told later.
     pub(super) fn halt(&mut self, row: usize) {
-        if core::mem::replace(&mut self.parts[row].phase, phase::CLOSED) != phase::CLOSED {
+        let phase = core::mem::replace(&mut self.parts[row].phase, phase::CLOSED);
+        if phase == phase::CONNECTED {
+            self.tables.log(EventCode::ConnectionClosed, self.qpn(row).unwrap_or(0), 0);
+        }
+        if phase != phase::CLOSED {
             self.clear(Table::Responder, row);
             self.clear(Table::Domain, row);
             self.tables.close(row);

@@ -6,6 +6,7 @@ mod connections;
 mod packets;
 
 use tidewire_spec::commands::Refusal;
+use tidewire_spec::link::EventCode;
 use tidewire_spec::record::Record;
 use tidewire_spec::registers::Sizes;
 use tidewire_spec::rings::{Key, MAX_RING_LOG2};
@@ -38,6 +39,8 @@ pub trait Tables {
 
     /// Writes two words at `offset` in the status page, if there is one.
     fn publish(&mut self, offset: usize, words: [u32; 2]);
+    /// Adds to the event ring what has happened to a connection.
+    fn log(&mut self, code: EventCode, qpn: u32, peer_ip: u32);
 }
 
 /// What a connection's creator said that connecting it needs again. Any value will do to start with.
@@ -57,6 +60,8 @@ mod phase {
     pub const NEW: u16 = 0;
     pub const OPEN: u16 = 1;
     pub const CLOSED: u16 = 2;
+    /// Open to one peer.
+    pub const CONNECTED: u16 = 3;
 }
 
 /// The far end of a connection that the connection manager has made.
@@ -123,6 +128,7 @@ fn is_hosts(slots: &Slots, row: usize) -> bool {
 
 impl<'a, T: Tables> Objects<'a, T> {
     /// Sets up the firmware's raw connection, on its `rings` for sending, receiving and completions.
+    #[inline(never)]
     pub fn new(
         tables: T,
         sizes: Sizes,

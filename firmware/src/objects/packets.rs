@@ -23,10 +23,16 @@ struct PacketRing {
 }
 
 /// The packet service's part of the bookkeeping.
-#[derive(Default)]
 pub(super) struct Packets {
     rings: [PacketRing; PACKET_RINGS],
     steering: [SteeringRow; STEERED_PORTS + 1],
+}
+
+/// The derived one would repeat its code for each element.
+impl Default for Packets {
+    fn default() -> Self {
+        Packets { rings: [Default::default(); _], steering: [Default::default(); _] }
+    }
 }
 
 impl<T: Tables> Objects<'_, T> {

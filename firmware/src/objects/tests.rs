@@ -10,6 +10,7 @@ impl Tables for Vec<usize> {
     }
     fn fence(&mut self) {}
     fn publish(&mut self, _: usize, _: [u32; 2]) {}
+    fn log(&mut self, _: EventCode, _: u32, _: u32) {}
 }
 
 pub fn objects() -> Objects<'static, Vec<usize>> {

@@ -8,7 +8,9 @@ use tidewire_spec::commands::{Command, MAILBOX_BYTES};
 use tidewire_spec::counters::Counter;
 use tidewire_spec::record::Code;
 use tidewire_spec::registers::signals::{Health, Interrupts, Moderation};
-use tidewire_spec::registers::{HOST_ADDRESS_BITS, HOST_COUNTERS, HOST_MAILBOX, HostRegister, ID};
+use tidewire_spec::registers::{
+    HOST_ADDRESS_BITS, HOST_COUNTERS, HOST_MAILBOX, HOST_WINDOW, HostRegister, ID, WINDOW_BYTES,
+};
 use tidewire_spec::rings::signals::Doorbell;
 
 use super::{pending, route, sizes};
@@ -21,7 +23,8 @@ use crate::stream::{Stream, by_priority};
 pub struct HostBus {
     pub doorbells: [Stream<Doorbell<Sig>>; 3],
     pub mailbox: Stream<WordAccess>,
-    /// Pulses when a command starts, and holds its number until it is done.
+    /// Pulses when a command starts or link management wants the firmware, and holds a command's number
+    /// until it is done.
     pub command: (Sig, Sig),
     /// Must show each counter's number and value in turn.
     pub counter: Wire<[Sig; 2]>,
@@ -33,17 +36,22 @@ bundle! {
         register: Sig,
         counter: Sig,
         mailbox: Sig,
+        window: Sig,
+        /// Its place among the registers, among the counters, or in the firmware's RAM.
         word: Sig,
     }
 }
 
-fn target(address: Sig) -> Target {
+fn target(cx: &Context, address: Sig) -> Target {
     let within = |start: usize, bytes: usize| address.above(log2(bytes)).eq(start / bytes);
+    let (window, ram_words) = (within(HOST_WINDOW, WINDOW_BYTES), cx.profile.firmware_bytes / 4);
+    let word = |bytes| address.bits(2..log2(bytes)).zext(bits_for(ram_words));
     Target {
         register: within(0, 4 << HostRegister::BITS),
         counter: within(HOST_COUNTERS, 4 << Counter::BITS),
         mailbox: within(HOST_MAILBOX, MAILBOX_BYTES),
-        word: address.bits(2..log2(MAILBOX_BYTES)),
+        window,
+        word: window.mux(word(WINDOW_BYTES) + (ram_words - WINDOW_BYTES / 4), word(MAILBOX_BYTES)),
     }
 }
 
@@ -63,7 +71,7 @@ pub fn host_bus(
 ) -> HostBus {
     use HostRegister::{CompletionDoorbell, InterruptEnable, ReceiveDoorbell, SendDoorbell};
     module("host_bus", || {
-        let writes = writes();
+        let writes = writes(cx);
         let (to, [data, strobes]) = writes.data;
         let bell: Doorbell<Sig> = decode(data);
         let rings =
@@ -93,13 +101,17 @@ pub fn host_bus(
         let starts = written(HostRegister::Command) & command.q.is_zero();
         command.clear(command_done);
         command.load(starts, data.low(Command::BITS));
+        let (ticket, manages) = (reg("ticket", 32), written(HostRegister::Manage));
+        ticket.load(manages & (ticket.q.is_zero() | data.is_zero()), data);
 
-        let reads = channel("ar", target(input("s_axil_araddr", HOST_ADDRESS_BITS))).half("read");
+        let reads =
+            channel("ar", target(cx, input("s_axil_araddr", HOST_ADDRESS_BITS))).half("read");
         let (from, counter) = (reads.data, wire_like("counter", [zero(Counter::BITS), zero(32)]));
         let (loading, answering) = (reg("loading", 1), reg("answering", 1));
         let counted = !from.counter | counter.q[0].eq(from.word.low(Counter::BITS));
-        let [loads, others] =
-            reads.gate(!writes.valid & !loading.q & !answering.q & counted).split(from.mailbox);
+        let [loads, others] = reads
+            .gate(!writes.valid & !loading.q & !answering.q & counted)
+            .split(from.mailbox | from.window);
         let value = one_hot_mux([
             (from.is(HostRegister::Id), lit(32, ID)),
             (from.is(HostRegister::Layout), lit(32, LAYOUT_HASH)),
@@ -109,6 +121,7 @@ pub fn host_bus(
             (from.is(HostRegister::Interrupts), encode(interrupts)),
             (from.is(InterruptEnable), encode(enabled.q)),
             (from.is(HostRegister::Command), command.q.zext(32)),
+            (from.is(HostRegister::Manage), ticket.q),
             (from.counter, counter.q[1]),
         ]);
         loading.next(loads.fire());
@@ -119,12 +132,16 @@ pub fn host_bus(
         output("s_axil_rvalid", answering.q);
         cx.busy(writes.valid);
 
-        let stores = stores.with(WordAccess { word: to.word, strobes, data });
+        let stores = stores.with(WordAccess {
+            word: to.word.low(log2(MAILBOX_BYTES) - 2).zext(to.word.width()),
+            strobes,
+            data,
+        });
         let loads = loads.with(WordAccess { word: from.word, strobes: zero(4), data });
         HostBus {
             doorbells: [send, receive, complete].map(|rung| rung.with(bell)),
             mailbox: by_priority(&[stores, loads]).map(|access| access.item),
-            command: (starts, command.q),
+            command: (starts | manages, command.q),
             counter,
         }
     })
@@ -151,8 +168,9 @@ fn channel<T: Bundle>(name: &str, data: T) -> Stream<T> {
 }
 
 /// Each write's target, data and strobes.
-fn writes() -> Stream<(Target, [Sig; 2])> {
-    let address = channel("aw", target(input("s_axil_awaddr", HOST_ADDRESS_BITS))).half("address");
+fn writes(cx: &Context) -> Stream<(Target, [Sig; 2])> {
+    let address =
+        channel("aw", target(cx, input("s_axil_awaddr", HOST_ADDRESS_BITS))).half("address");
     let data = channel("w", [input("s_axil_wdata", 32), input("s_axil_wstrb", 4)]).half("data");
     let answering = reg("confirming", 1);
     let writes = address.join(data).gate(!answering.q);

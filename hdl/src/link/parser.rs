@@ -4,6 +4,7 @@
 
 use tidewire_spec::counters::Counter;
 use tidewire_spec::headers::*;
+use tidewire_spec::link::ETHERTYPE_LINK;
 use tidewire_spec::packets::{LANES, STEERED_PORTS};
 use tidewire_spec::profile::Mac;
 use tidewire_spec::rings::MAX_FRAME_BYTES;
@@ -277,7 +278,9 @@ fn examine(
     let managed = bth.qpn.eq(MANAGEMENT_QPN);
     let roce = ours & is_udp & ip.destination.eq(own.ip) & udp.destination.eq(ROCE_PORT);
     let matches = steering.iter().enumerate().map(|(number, row)| match number {
-        STEERED_PORTS => !roce & ethernet.ethertype.ne(ETHERTYPE_ARP),
+        STEERED_PORTS => {
+            !roce & ethernet.ethertype.ne(ETHERTYPE_ARP) & ethernet.ethertype.ne(ETHERTYPE_LINK)
+        }
         _ => !roce & is_udp & udp.destination.eq(row.port),
     });
     Seen {

@@ -258,18 +258,12 @@ fn write_headers(into: &mut Buffer, own: &Address, message: &Message, payload: u
     };
     let bth = Bth { opcode: Opcode::Eager, pkey: DEFAULT_PKEY, qpn, ..Default::default() };
     let job = JobHeader { version: JOB_VERSION, message: message.number, ..Default::default() };
-    let tag = own.vlan.map(|vlan| [ETHERTYPE_VLAN, vlan].map(u16::to_be_bytes));
-    let tag = tag.as_ref().map_or(&[][..], |tag| tag.as_flattened());
-    let bytes = [
-        &ethernet[..TAG_AT],
-        tag,
-        &ethernet[TAG_AT..],
-        &ip.to_bytes(),
-        &udp.to_bytes(),
-        &big_endian(bth),
-        &big_endian(job),
-    ]
-    .concat();
+    let vlan = own.vlan.unwrap_or(0);
+    let room = &[0; TAG_BYTES][..tag_bytes(vlan)];
+    let bytes =
+        [room, &ethernet, &ip.to_bytes(), &udp.to_bytes(), &big_endian(bth), &big_endian(job)]
+            .concat();
     into.set_len(bytes.len());
     into.copy_from_slice(&bytes);
+    insert_tag(into, vlan);
 }

@@ -42,7 +42,7 @@ fn frames_are_steered_and_packed(config: Config) {
             Some(Frame { headers: &frame[..42], payload: &payload, dropped: 0 })
         );
     }
-    let other = [&[0xff; 6][..], &[2; 6], &[0x88, 0xb5], &noise(1, 300)].concat();
+    let other = [&[0xff; 6][..], &[2; 6], &[0x88, 0xb6], &noise(1, 300)].concat();
     pair.simulation.inject(1, &other);
     assert_eq!(
         contexts[2].wait(LONG).unwrap().map(|frame| (frame.headers, frame.payload)),
