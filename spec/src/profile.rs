@@ -64,7 +64,7 @@ impl Profile {
         flows: 0,
         lanes: 1,
         packets: false,
-        firmware_bytes: 76 << 10,
+        firmware_bytes: 72 << 10,
         receive_buffer_bytes: 8 << 10,
         request_pool: 16,
         read_pool: 16,

@@ -130,7 +130,7 @@ pub struct Host {
 }
 
 /// A message, and the machine that it comes from or goes to.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Message {
     pub(super) peer: Host,
     pub(super) bytes: [u8; MAD_BYTES],

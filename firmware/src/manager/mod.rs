@@ -41,6 +41,7 @@ enum State {
     Ended(EventKind),
 }
 
+#[derive(Clone, Copy)]
 struct Exchange {
     state: State,
     message: Message,
@@ -88,8 +89,9 @@ fn guid(Host { mac, .. }: Host) -> [u8; 8] {
 
 impl Manager {
     /// No exchange and no listener. `seed` differs at each boot.
+    #[inline(never)]
     pub fn new(seed: u32) -> Self {
-        let free = |_| Exchange {
+        let free = Exchange {
             state: State::Free,
             message: Message::EMPTY,
             terms: Connect::default(),
@@ -97,7 +99,7 @@ impl Manager {
             attempts: 0,
             due_us: 0,
         };
-        Manager { exchanges: core::array::from_fn(free), ports: [0; LISTENERS], serial: seed }
+        Manager { exchanges: [free; _], ports: [0; LISTENERS], serial: seed }
     }
 
     /// Forgets the host's listeners, and the exchanges that wait for it.
@@ -392,7 +394,7 @@ impl Manager {
         // With no slot free the request is dropped, and the peer asks again.
         if let Some(exchange) = self.vacancy() {
             (exchange.message, exchange.peer_id, exchange.terms.mtu) =
-                (message.clone(), id, Mtu::from_bits(mtu.into()));
+                (*message, id, Mtu::from_bits(mtu.into()));
             (exchange.state, exchange.due_us) =
                 (State::Asked, now_us + 8 * u64::from(ATTEMPTS) * INTERVAL_US);
         }

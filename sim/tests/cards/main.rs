@@ -7,6 +7,7 @@ mod datagrams;
 mod errors;
 mod interop;
 mod lanes;
+mod link;
 mod manager;
 mod net;
 mod network;

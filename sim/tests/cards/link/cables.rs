@@ -1,0 +1,139 @@
+//! Finding neighbours, the reserve port, and chains.
+
+use tidewire_sim::Fate;
+
+use super::*;
+
+at_both_widths!(the_reserve_carries_on_and_gives_way_again);
+
+/// Streams 24 messages, and calls `midway` while some are on the wire. Returns the time from then to the last.
+fn stream(simulation: &Simulation, [writer, reader]: &[Channel; 2], midway: impl Fn()) -> Duration {
+    let (mut sent, mut since) = (0, Duration::ZERO);
+    for received in 0..24 {
+        while sent < 24.min(received + 4) {
+            writer.send(&noise(sent, MESSAGE_BYTES)).unwrap();
+            sent += 1;
+        }
+        if received == 8 {
+            midway();
+            since = simulation.now();
+        }
+        assert!(*reader.receive_timeout(LONG).unwrap() == noise(received, MESSAGE_BYTES));
+    }
+    let took = simulation.now() - since;
+    writer.flush(LONG).unwrap();
+    assert!(reader.receive_timeout(MILLISECOND).is_err(), "a message came twice");
+    took
+}
+
+fn the_reserve_carries_on_and_gives_way_again(config: Config) {
+    let config = Config { cable: Cable::MainAndReserve, ..config };
+    let (simulation, cards) = open(config, SecondPort::Reserve);
+    let ends = channel(&cards[0], &cards[1]);
+    let pull = |broken: bool| simulation.plug_cable(0, 0, !broken);
+    let cut = |broken| simulation.cut_cable(0, 0, broken);
+    let moves = |card| events(card, |event| matches!(event, Event::ActivePort(_)));
+    for (how, fault) in [("pulled", &pull as &dyn Fn(bool)), ("cut", &cut)] {
+        let resent = cards[0].counter(Counter::Retransmitted);
+        let took = stream(&simulation, &ends, || fault(true));
+        println!("{how}: the last message came {took:?} later");
+        assert!(took < 400 * MILLISECOND && cards[0].counter(Counter::Retransmitted) > resent);
+        simulation.run_for(300 * MILLISECOND);
+        assert!(cards.iter().all(|card| moves(card) == [Event::ActivePort(PortId::Second)]));
+        assert_eq!(map(&cards[0]), [(ip(1), PortId::Second, Presence::Alive)]);
+
+        fault(false);
+        simulation.run_for(250 * MILLISECOND);
+        assert!(cards.iter().all(|card| moves(card) == [Event::ActivePort(PortId::Main)]));
+        // Only the main cable can carry this.
+        simulation.cut_cable(0, 1, true);
+        assert!(stream(&simulation, &ends, || {}) < 2 * MILLISECOND);
+        simulation.cut_cable(0, 1, false);
+    }
+}
+
+#[test]
+fn three_cards_in_a_chain_find_each_other_and_exchange_data() {
+    let (simulation, cards) =
+        open(on(Cable::Chain { cards: 3, looped: false }), SecondPort::Bypass);
+    simulation.run_for(100 * MILLISECOND);
+    let alive = |card, port| (ip(card), port, Presence::Alive);
+    assert_eq!(map(&cards[0]), [alive(1, PortId::Main), alive(2, PortId::Main)]);
+    assert_eq!(map(&cards[1]), [alive(0, PortId::Second), alive(2, PortId::Main)]);
+    assert_eq!(map(&cards[2]), [alive(0, PortId::Second), alive(1, PortId::Second)]);
+    (0..3).for_each(|card| exchange(&channel(&cards[card], &cards[(card + 1) % 3])));
+    assert_eq!(cards[0].link().signal(1, Recipient::All).unwrap().acknowledged, 2);
+}
+
+#[test]
+fn eight_cards_on_a_switch_find_each_other_and_exchange_data() {
+    let (_simulation, cards) = open(on_a_switch(8), SecondPort::Off);
+    for (own, card) in cards.iter().enumerate() {
+        card.link().discover().unwrap();
+        let others = (0..8).filter(|&other| other != own);
+        assert!(map(card).into_iter().eq(others.map(|at| (ip(at), PortId::Main, Presence::Alive))));
+        exchange(&channel(card, &cards[(own + 3) % 8]));
+    }
+}
+
+#[test]
+fn a_looped_chain_does_not_storm_and_every_card_stays_in_reach() {
+    let (simulation, cards) = open(on(Cable::Chain { cards: 4, looped: true }), SecondPort::Bypass);
+    let stopped = || -> Vec<usize> {
+        (0..4).filter(|&card| cards[card].monitor().link_status().looped).collect()
+    };
+    let forwarded = || cards.iter().map(|card| card.counter(Counter::Forwarded)).sum::<u32>();
+    let all_are_in_reach = || {
+        for (own, card) in cards.iter().enumerate() {
+            let presences: Vec<_> = map(card).iter().map(|node| node.2).collect();
+            assert_eq!(presences, [Presence::Alive; 3]);
+            exchange(&channel(card, &cards[(own + 1) % 4]));
+        }
+    };
+    simulation.run_for(MILLISECOND);
+    let [breaker] = stopped()[..] else { panic!("{:?} have stopped", stopped()) };
+
+    // No card knows a stranger's broadcast for its own, so only the break keeps it from going round for ever.
+    let (before, stranger) =
+        (forwarded(), [&[0xff; 6][..], &[6; 6], &[0x88, 0xb6], &[0; 46]].concat());
+    simulation.inject((breaker + 1) % 4, &stranger);
+    simulation.run_for(2 * MILLISECOND);
+    assert!(forwarded() - before < 20);
+    simulation.run_for(300 * MILLISECOND);
+    all_are_in_reach();
+    assert_eq!(stopped(), [breaker]);
+    assert!(cards.iter().all(|card| card.counter(Counter::RxDuplicates) == 0));
+
+    // With the loop cut elsewhere, the cards on its two sides need it to forward again.
+    simulation.cut_cable((breaker + 1) % 4, 0, true);
+    simulation.run_for(300 * MILLISECOND);
+    let news = events(&cards[breaker], |event| matches!(event, Event::Looped(_)));
+    assert_eq!(news, [true, false].map(Event::Looped));
+    all_are_in_reach();
+}
+
+#[test]
+fn keepalive_watches_each_direction() {
+    let (simulation, cards) = open(Config::default(), SecondPort::Off);
+    let period = 20 * MILLISECOND;
+    cards.iter().for_each(|card| card.link().set_keepalive(Some(period)).unwrap());
+    let after_four_periods = || {
+        simulation.run_for(4 * period + MILLISECOND);
+        [0, 1].map(|card| events(&cards[card], |event| matches!(event, Event::Neighbour(..))))
+    };
+    let stand = |[of_1, of_0]: [Presence; 2]| {
+        [vec![Event::Neighbour(ip(1), of_1)], vec![Event::Neighbour(ip(0), of_0)]]
+    };
+    assert_eq!(after_four_periods(), stand([Presence::Alive; 2]));
+    simulation.script(|from, _| if from == 0 { Fate::Drop } else { Fate::Pass });
+    assert_eq!(after_four_periods(), stand([Presence::OneWay, Presence::Lost]));
+    let frames = record(&simulation, 0);
+    assert_eq!(after_four_periods(), stand([Presence::Alive; 2]));
+    assert!((8..=12).contains(&frames.take().len()), "an ask and an answer in each period");
+
+    cards.iter().for_each(|card| card.link().set_keepalive(None).unwrap());
+    simulation.run_for(period);
+    frames.take();
+    simulation.run_for(Duration::from_secs(600));
+    assert_eq!(frames.take().len(), 0);
+}
