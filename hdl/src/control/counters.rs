@@ -27,10 +27,11 @@ pub fn counters(cx: &Context) -> [Sig; 2] {
         let next = counter("next", Counter::BITS, high());
         let (number, low) = (next, pick(next, &lows)).delayed("swept");
         let filled = flag("filled", next.all(), zero(1));
-        let totals = Ram::new("totals", zero(32), lows.len());
-        let old = totals.read(high(), next).when(flag("was_filled", filled, high()));
+        let totals = Ram::new("totals", zero(32), Counter::ALL.len()).in_lut_ram();
+        let exists = number.lt(Counter::ALL.len());
+        let old = totals.read(high(), next).when(exists & flag("was_filled", filled, high()));
         let total = cat([low, old.above(low_bits).plus(low.lt(old.low(low_bits)))]);
-        totals.write(high(), number, total);
+        totals.write(exists, number, total);
         [number, total]
     })
 }

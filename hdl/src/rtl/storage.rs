@@ -134,6 +134,12 @@ impl<T: Bundle> Ram<T> {
         self
     }
 
+    /// Makes synthesis use LUT RAM, which spares a block.
+    pub fn in_lut_ram(self) -> Self {
+        with(|netlist| netlist.memories[self.id].style = Some("distributed"));
+        self
+    }
+
     /// The width of an address.
     pub fn address_bits(self) -> usize {
         bits_for(with(|netlist| netlist.memories[self.id].depth) - 1).max(1)
