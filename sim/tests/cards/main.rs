@@ -13,6 +13,7 @@ mod net;
 mod network;
 mod operations;
 mod packets;
+mod ports;
 mod recovery;
 mod support;
 mod transfers;

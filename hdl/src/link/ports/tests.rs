@@ -299,6 +299,22 @@ fn a_chain_carries_full_frames_both_ways_at_the_links_rate() {
     }
 }
 
+#[test]
+fn own_frames_take_turns_with_those_that_pass() {
+    for mut rig in WIDTHS.map(Rig::new) {
+        rig.set(bypass());
+        for _ in 0..30 {
+            rig.send(CARD, [PEER, OWN], 500);
+            rig.send(MAIN, [OTHER, PEER], 500);
+            rig.send(SECOND, [OTHER, PEER], 470);
+        }
+        for port in &rig.finish()[MAIN..] {
+            let own = port[..20].iter().filter(|frame| frame.bytes[6..12] == OWN).count();
+            assert!((9..=11).contains(&own), "{own} of 20 frames were the card's own");
+        }
+    }
+}
+
 /// Far more is offered than fits, while the settings change at any moment.
 #[test]
 fn under_overload_frames_stay_whole_and_in_order_and_every_drop_is_counted() {
