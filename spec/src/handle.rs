@@ -53,15 +53,14 @@ fn crc(bytes: &[u8; 16]) -> u8 {
 impl HandleFields {
     /// The handle, with its CRC.
     pub fn to_bytes(&self) -> [u8; 16] {
-        let mut bytes = [0; 16];
-        bytes.copy_from_slice(self.to_words().map(u32::to_le_bytes).as_flattened());
+        let mut bytes = self.to_le_bytes();
         bytes[15] = crc(&bytes);
         bytes
     }
 
     /// Checks and reads a handle of either version.
     pub fn from_bytes(bytes: &[u8; 16]) -> Result<Self, HandleError> {
-        let fields = Self::from_fn(|word| u32::from_le_bytes(bytes.as_chunks().0[word]));
+        let fields = Self::from_le_bytes(bytes);
         match fields {
             _ if fields.crc != crc(bytes) => Err(HandleError::Damaged),
             HandleFields { pages: 0, .. } => Err(HandleError::Empty),

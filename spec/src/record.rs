@@ -99,6 +99,19 @@ pub trait Record: Copy {
         words.as_mut().iter_mut().enumerate().for_each(|(index, slot)| *slot = word(index));
         Self::from_words(&words)
     }
+
+    /// Its image as bytes, lowest first. `N` must be its size.
+    fn to_le_bytes<const N: usize>(&self) -> [u8; N] {
+        const { assert!(N == Self::BYTES) };
+        let words = self.to_words();
+        core::array::from_fn(|at| words.as_ref()[at / 4].to_le_bytes()[at % 4])
+    }
+
+    /// Unpacks the fields from such an image.
+    fn from_le_bytes<const N: usize>(bytes: &[u8; N]) -> Self {
+        const { assert!(N == Self::BYTES) };
+        Self::from_fn(|word| u32::from_le_bytes(bytes.as_chunks().0[word]))
+    }
 }
 
 /// The view of a record in which every field is an `S`.
