@@ -14,6 +14,7 @@ use tidewire_sim::{Cable, Config, Faults, Profile, Switch};
 use tidewire_spec::record::Code;
 
 use crate::device::Device;
+use crate::manage::{Link, Neighbours, Reset, Signal};
 
 #[derive(Parser)]
 #[allow(clippy::large_enum_variant, reason = "there is only ever one")]
@@ -28,7 +29,7 @@ pub enum Command {
     Send(Transfer),
     /// Receive a file over a channel
     Recv(Transfer),
-    /// Show what a card is, its link and its addresses
+    /// Show what a card is, its ports and its addresses
     Info(Watch),
     /// Show a card's counters
     Stats {
@@ -48,6 +49,23 @@ pub enum Command {
         #[arg(long)]
         follow: bool,
     },
+    /// Show what has happened to a card and its link
+    Events {
+        #[command(flatten)]
+        watch: Watch,
+        /// Go on until interrupted
+        #[arg(long)]
+        follow: bool,
+    },
+    /// Look for the other cards on the network, and list them
+    #[command(alias = "neighbors")]
+    Neighbours(Neighbours),
+    /// Send an out-of-band signal to one neighbour or to all
+    Signal(Signal),
+    /// Reset a card's send side or its receive side
+    Reset(Reset),
+    /// Set up a card's second port, keepalive and loopback, and show how they stand
+    Link(Link),
 }
 
 #[derive(Args)]
@@ -61,6 +79,9 @@ pub struct Net {
     /// Its MTU
     #[arg(long, value_name = "BYTES", default_value_t = 1500)]
     pub mtu: u16,
+    /// A socket to create, through which other commands reach the card with --device owner:PATH
+    #[arg(long, value_name = "PATH")]
+    pub serve: Option<PathBuf>,
     /// Print as JSON
     #[arg(long)]
     pub json: bool,
@@ -68,7 +89,7 @@ pub struct Net {
 
 #[derive(Args)]
 pub struct Watch {
-    /// The card: sim:SOCKET is the --control socket of a running `tidewire sim run`
+    /// The card: sim:SOCKET is the --control socket of `tidewire sim run`, and owner:SOCKET the --serve socket of its owner
     #[arg(long)]
     pub device: Device,
     /// Print as JSON
@@ -102,6 +123,9 @@ pub struct Transfer {
     /// How long to wait for an ack. A simulated peer is slow, and needs seconds
     #[arg(long, value_name = "TIME", default_value = "80ms", value_parser = time)]
     pub ack_timeout: Duration,
+    /// A socket to create, through which other commands reach the card with --device owner:PATH
+    #[arg(long, value_name = "PATH")]
+    pub serve: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
@@ -324,7 +348,7 @@ impl Common {
     }
 }
 
-fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+pub fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
     names: [&'static str; N],
     values: [T; N],
 ) -> impl TypedValueParser<Value = T> {
@@ -370,7 +394,7 @@ fn fraction(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a fraction from 0 to 1, such as 0.02 or 2%")
 }
 
-fn time(text: &str) -> Result<Duration, &'static str> {
+pub fn time(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(&text.trim().to_lowercase().replace('μ', "µ"))
         .map_err(|_| "expected a time with its unit, such as 10us or 1.5ms")
 }

@@ -46,13 +46,9 @@ impl Destination {
         Destination { file, staged: None }
     }
 
-    /// From now on, an interrupt removes the temporary file and ends the program.
-    pub fn tidy_up_if_interrupted(&self) -> Result<(), ctrlc::Error> {
-        let litter = self.staged.as_ref().map(|(staged, _)| staged.to_path_buf());
-        ctrlc::set_handler(move || {
-            litter.iter().for_each(|path| _ = fs::remove_file(path));
-            std::process::exit(130);
-        })
+    /// The temporary file, which should not outlast an interrupt.
+    pub fn litter(&self) -> Option<PathBuf> {
+        self.staged.as_ref().map(|(staged, _)| staged.to_path_buf())
     }
 
     /// Puts the finished file in place.

@@ -3,6 +3,8 @@
 mod arguments;
 mod destination;
 mod device;
+mod interrupt;
+mod manage;
 mod net;
 mod print;
 mod run;
@@ -47,6 +49,11 @@ fn main() -> ExitCode {
         Command::Stats { watch, live } => watch::stats(watch, live),
         Command::Regs(watch) => watch::regs(watch),
         Command::Log { watch, follow } => watch::log(watch, follow),
+        Command::Events { watch, follow } => watch::events(watch, follow),
+        Command::Neighbours(arguments) => manage::neighbours(arguments),
+        Command::Signal(arguments) => manage::signal(arguments),
+        Command::Reset(arguments) => manage::reset(arguments),
+        Command::Link(arguments) => manage::link(arguments),
         Command::Sim(Sim::Copy { source, destination, traffic, common }) => {
             copy(&source, &destination, &traffic, &common)
         }
@@ -118,7 +125,7 @@ fn copy(source: &Path, destination: &Path, traffic: &Traffic, common: &Common) -
     let cannot_write = || format!("cannot write {}", path.display());
     let destination =
         Destination::create(&path, metadata.permissions()).with_context(cannot_write)?;
-    destination.tidy_up_if_interrupted()?;
+    destination.litter().into_iter().for_each(interrupt::tidy_exit()?);
 
     let report = simulate((Cable::SecondCard, traffic, common), |testbed| {
         let bar = progress(Some(metadata.len()), "{bytes} of {total_bytes}");

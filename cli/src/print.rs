@@ -1,7 +1,9 @@
 //! Results, for people and for programs.
 
+use std::fmt::Debug;
 use std::io::{self, Write};
 
+use heck::ToSnakeCase;
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::{Value, json};
 use tidewire_host::Monitor;
@@ -118,6 +120,11 @@ pub fn logs(cards: impl IntoIterator<Item = Monitor>) {
             counts.map(|(name, count)| format!("{name} {count}")).collect::<Vec<_>>().join(", ")
         );
     }
+}
+
+/// The name of an enum's value, as the command spells it.
+pub fn name(value: impl Debug) -> String {
+    format!("{value:?}").to_snake_case()
 }
 
 /// Prints an object, as it is or a fact a line.

@@ -1,7 +1,5 @@
 //! `tidewire sim run`: one card on a cable, until it is stopped.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,18 +7,8 @@ use tidewire_host::{Address, Card, Event, Monitor};
 use tidewire_sim::{Cable, Config, Handover, Server, Simulation};
 
 use crate::arguments::{Common, Station};
+use crate::interrupt::{TURN, stop_signal};
 use crate::print;
-
-/// How often it looks for a signal to stop.
-pub const TURN: Duration = Duration::from_millis(100);
-
-/// Returns a way to ask whether the program has been interrupted.
-pub fn stop_signal() -> Result<impl Fn() -> bool> {
-    let stopped = Arc::new(AtomicBool::new(false));
-    let stop = stopped.clone();
-    ctrlc::set_handler(move || stop.store(true, Ordering::Relaxed))?;
-    Ok(move || stopped.load(Ordering::Relaxed))
-}
 
 pub fn run(station: Station, common: &Common) -> Result<()> {
     let Station { mac, ip, gateway, vlan, socket, peer, tap, control } = station;

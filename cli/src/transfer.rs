@@ -9,7 +9,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::json;
 use tidewire_host::Options;
 use tidewire_host::channel::{self, Channel, ChannelError, ChannelOptions};
@@ -17,7 +17,8 @@ use tidewire_host::verbs::Verbs;
 
 use crate::arguments::Transfer;
 use crate::destination::Destination;
-use crate::device::Device;
+use crate::device::{Device, serve};
+use crate::interrupt::tidy_exit;
 use crate::{open_source, print, progress};
 
 /// What a transfer does once it has its channel.
@@ -48,15 +49,24 @@ pub fn receive(transfer: &Transfer) -> Result<()> {
         false => Destination::create(&transfer.file, Permissions::from_mode(0o666))
             .with_context(|| format!("cannot write {}", transfer.file.display()))?,
     };
-    destination.tidy_up_if_interrupted()?;
     run(transfer, Job::Receive(destination))
 }
 
 fn run(transfer: &Transfer, job: Job) -> Result<()> {
     let is_quiet = matches!(job, Job::Receive(_)) && is_standard(&transfer.file);
+    let remove_if_interrupted = tidy_exit()?;
+    if let Job::Receive(destination) = &job {
+        destination.litter().into_iter().for_each(&remove_if_interrupted);
+    }
     let (bytes, time) = match &transfer.device {
+        Device::Verbs(_) if transfer.serve.is_some() => bail!("--serve needs a card"),
         Device::Verbs(name) => run_on(&Verbs::open(name)?, transfer, job),
-        card => run_on(&card.card()?, transfer, job),
+        device => {
+            let card = device.card()?;
+            let _socket = transfer.serve.as_ref().map(|path| serve(&card, path)).transpose()?;
+            transfer.serve.iter().cloned().for_each(remove_if_interrupted);
+            run_on(&card, transfer, job)
+        }
     }?;
     let seconds = (time.as_secs_f64() * 1e6).round() / 1e6;
     Ok(if is_quiet {

@@ -1,4 +1,4 @@
-//! `tidewire info`, `stats`, `regs` and `log`, which read a card and leave its owner alone.
+//! `tidewire info`, `stats`, `regs`, `log` and `events`, which read a card and leave its owner alone.
 
 use std::io::{self, Write};
 use std::thread::sleep;
@@ -9,18 +9,22 @@ use console::Term;
 use heck::ToSnakeCase;
 use macaddr::MacAddr6;
 use serde_json::{Map, Value, json};
-use tidewire_host::{Address, Info};
+use tidewire_host::link::{EventReader, Reading};
+use tidewire_host::{Address, Info, Monitor};
 use tidewire_sim::Simulation;
 
 use crate::arguments::Watch;
+use crate::interrupt::{TURN, stop_signal};
+use crate::manage::link_facts;
 use crate::print;
-use crate::run::{TURN, stop_signal};
 
 pub fn info(Watch { device, json }: Watch) -> Result<()> {
-    let Info { width, connections, packets, link_up, crashed, address, .. } =
-        device.monitor()?.info();
+    let monitor = device.monitor()?;
+    let (Info { width, connections, packets, link_up, crashed, address, .. }, status) =
+        (monitor.info(), monitor.link_status());
+    monitor.check()?;
     let Address { mac, ip, prefix, gateway, vlan, .. } = address;
-    let facts = json!({
+    let mut facts = json!({
         "width_bits": width,
         "connections": connections,
         "packet_service": packets,
@@ -31,6 +35,9 @@ pub fn info(Watch { device, json }: Watch) -> Result<()> {
         "gateway": gateway,
         "vlan": vlan,
     });
+    for (name, value) in link_facts(status).as_object().into_iter().flatten() {
+        facts[name] = value.clone();
+    }
     Ok(print::facts(&facts, json)?)
 }
 
@@ -78,17 +85,45 @@ pub fn stats(Watch { device, json }: Watch, interval: Option<Duration>) -> Resul
     Ok(())
 }
 
-pub fn log(Watch { device, json }: Watch, follow: bool) -> Result<()> {
-    let (monitor, stopped, mut log) = (device.monitor()?, stop_signal()?, Simulation::log());
+pub fn log(watch: Watch, follow: bool) -> Result<()> {
+    let mut log = Simulation::log();
+    show_news(watch, follow, |monitor| {
+        log.lines(monitor).into_iter().map(|line| (json!({ "line": line }), line)).collect()
+    })
+}
+
+pub fn events(watch: Watch, follow: bool) -> Result<()> {
+    let mut reader = EventReader::default();
+    show_news(watch, follow, |monitor| {
+        let Reading { lost, entries } = reader.read(monitor);
+        let lost = (lost > 0)
+            .then(|| (json!({ "lost": lost }), format!("{lost} events were overwritten unread")));
+        let entries = entries.into_iter().map(|entry| {
+            let object = json!({
+                "time_us": entry.time.as_micros() as u64,
+                "code": print::name(entry.code),
+                "channel": entry.channel,
+                "values": [entry.first, entry.second],
+                "text": entry.to_string(),
+            });
+            (object, format!("{:>12.6}  {entry}", entry.time.as_secs_f64()))
+        });
+        lost.into_iter().chain(entries).collect()
+    })
+}
+
+/// Prints a line for each thing that `news` returns, as JSON or as text, and goes on if asked to `follow`.
+fn show_news(
+    Watch { device, json }: Watch,
+    follow: bool,
+    mut news: impl FnMut(&Monitor) -> Vec<(Value, String)>,
+) -> Result<()> {
+    let (monitor, stopped) = (device.monitor()?, stop_signal()?);
     loop {
-        let lines = log.lines(&monitor);
+        let lines = news(&monitor);
         monitor.check()?;
-        for line in lines {
-            writeln!(
-                io::stdout(),
-                "{}",
-                if json { json!({ "line": line }).to_string() } else { line }
-            )?;
+        for (object, text) in lines {
+            writeln!(io::stdout(), "{}", if json { object.to_string() } else { text })?;
         }
         if !follow || stopped() {
             return Ok(());

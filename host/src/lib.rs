@@ -32,6 +32,8 @@ mod path;
 mod platform;
 mod queue;
 mod receives;
+#[cfg(feature = "remote")]
+pub mod remote;
 mod request;
 mod ring;
 mod status;

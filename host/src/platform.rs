@@ -28,6 +28,11 @@ pub trait Platform {
 
     /// The time since some fixed moment.
     fn now(&self) -> Duration;
+
+    /// A second way to the card's registers and time, which another thread may use beside this one.
+    fn for_another_thread(&self) -> io::Result<Box<dyn Platform + Send>> {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "only one thread can reach this card"))
+    }
 }
 
 /// Where scattered memory lies on the card's bus.

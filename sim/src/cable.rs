@@ -24,8 +24,8 @@ pub struct OuterCable {
     end: End,
     /// A peer's socket holds only a few frames.
     waiting: VecDeque<Vec<u8>>,
-    /// When any of these can be read, a wait for a frame ends too.
-    pub bells: Vec<OwnedFd>,
+    /// When this can be read, a wait for a frame ends too.
+    pub bell: Option<OwnedFd>,
 }
 
 impl OuterCable {
@@ -35,7 +35,7 @@ impl OuterCable {
         Ok(OuterCable {
             end: End::Socket { socket, own: own.into(), peer: peer.into() },
             waiting: VecDeque::new(),
-            bells: vec![],
+            bell: None,
         })
     }
 
@@ -43,7 +43,7 @@ impl OuterCable {
         Ok(OuterCable {
             end: End::Tap(DeviceBuilder::new().name(name).layer(Layer::L2).build_sync()?),
             waiting: VecDeque::new(),
-            bells: vec![],
+            bell: None,
         })
     }
 
@@ -74,7 +74,7 @@ impl OuterCable {
             End::Socket { socket, .. } => socket.as_fd(),
             End::Tap(tap) => tap.as_fd(),
         };
-        let ends = [own].into_iter().chain(self.bells.iter().map(AsFd::as_fd));
+        let ends = [own].into_iter().chain(self.bell.iter().map(AsFd::as_fd));
         let mut ends: Vec<_> =
             ends.map(|end| PollFd::from_borrowed_fd(end, PollFlags::IN)).collect();
         poll(&mut ends, Timespec::try_from(patience).ok().as_ref()).is_ok()

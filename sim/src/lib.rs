@@ -14,7 +14,7 @@ mod cable;
 mod card;
 mod config;
 mod network;
-mod remote;
+mod server;
 mod simulation;
 mod switch;
 pub mod workload;
@@ -22,7 +22,7 @@ mod world;
 
 pub use config::{Cable, Config, Error, Faults};
 pub use network::Fate;
-pub use remote::{Handover, RemotePlatform, Role, Server};
+pub use server::{Handover, Server};
 pub use simulation::{SimulatedPlatform, Simulation};
 pub use switch::Switch;
 pub use tidewire_spec::Profile;

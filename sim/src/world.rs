@@ -75,10 +75,10 @@ impl World {
         })
     }
 
-    /// From now on, an idle card on an outer cable also wakes when any of `bells` can be read.
-    pub fn wake_for(&mut self, bells: Vec<OwnedFd>) {
+    /// From now on, an idle card on an outer cable also wakes when `bell` can be read.
+    pub fn wake_for(&mut self, bell: OwnedFd) {
         if let Some(cable) = &mut self.socket {
-            cable.bells = bells;
+            cable.bell = Some(bell);
         }
     }
 

@@ -1,15 +1,20 @@
-//! A simulated card for a driver in another process, through a UNIX socket and shared memory.
+//! A card that another process has, through a UNIX socket.
+//!
+//! The server is the card's owner, with [`Card::serve`](crate::Card::serve), or a simulator, which also
+//! lends the card out. A [`RemotePlatform`] is the other end of both.
 
 mod client;
-mod server;
+mod owner;
+mod switchboard;
 
 use std::io::{self, Read};
 use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
 
 pub use client::{RemotePlatform, Role};
+pub use owner::OwnerSocket;
 use sendfd::SendWithFd;
-pub use server::{Handover, Server};
+pub use switchboard::{OwnersCall, Switchboard};
 use tidewire_spec::record::Record;
 use tidewire_spec::{codes, records};
 
@@ -30,7 +35,8 @@ codes! {
         Wait = 5,
         /// Answers with the time in nanoseconds.
         Now = 6,
-        /// Answers with one if the card is now the caller's. Any other caller may only read.
+        /// Answers with one if the card is now the caller's. Any other caller may only read, and
+        /// write to link management.
         Own = 7,
     }
 }
@@ -48,16 +54,16 @@ records! {
 }
 
 impl Call {
-    fn send(self, socket: &UnixStream, files: &[RawFd]) -> io::Result<()> {
-        socket.send_with_fd(self.to_words().map(u32::to_le_bytes).as_flattened(), files).map(drop)
+    fn answer(value: u64) -> Call {
+        Call { value, ..Default::default() }
     }
 
-    fn from_bytes(bytes: &[u8; Call::BYTES]) -> Call {
-        Call::from_fn(|word| u32::from_le_bytes(bytes.as_chunks().0[word]))
+    fn send(self, socket: &UnixStream, files: &[RawFd]) -> io::Result<()> {
+        socket.send_with_fd(&self.to_le_bytes::<{ Call::BYTES }>(), files).map(drop)
     }
 
     fn receive(mut socket: &UnixStream) -> io::Result<Call> {
         let mut bytes = [0; Call::BYTES];
-        socket.read_exact(&mut bytes).map(|()| Call::from_bytes(&bytes))
+        socket.read_exact(&mut bytes).map(|()| Call::from_le_bytes(&bytes))
     }
 }
