@@ -216,7 +216,16 @@ impl Load {
             ((4 << 20) / size.max(1) as u64).clamp(32, 20_000)
         });
         let rate_limit = self.rate_limit.map(|mbps| 1_000_000 * u64::from(mbps));
-        Bench { operation, size, count, connections, both_ways, latency, rate_limit }
+        Bench {
+            operation,
+            size,
+            count,
+            connections,
+            both_ways,
+            latency,
+            rate_limit,
+            ..Bench::new(operation, size, count)
+        }
     }
 
     pub fn cable(&self, profile: &Profile) -> Cable {

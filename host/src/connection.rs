@@ -1,25 +1,22 @@
-//! Connections, reliable or for datagrams, and the requests that the card holds for each.
+//! Connections, reliable or for datagrams.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 use tidewire_spec::commands::{Command, NewConnection, Rate};
-
 use tidewire_spec::registers::HostRegister;
-use tidewire_spec::rings::{self, Descriptor, Doorbell, LIST_PIECES, PAST_ATOMICS, PastAtomic};
+use tidewire_spec::rings::{Doorbell, LIST_PIECES, PAST_ATOMICS};
 
 use crate::device::{DOMAIN, Device};
 use crate::error::require;
+use crate::flows::Expected;
+use crate::outstanding::Requests;
 use crate::queue::Queue;
 use crate::receives::Receives;
 use crate::ring::Ring;
 use crate::work_ring::WorkRing;
-use crate::{
-    Endpoint, Error, Failure, Flags, Mtu, Options, Rejected, Request, Result, Status, Work,
-};
+use crate::{Endpoint, Error, Failure, Flags, Options, Rejected, Request, Result, Status, Work};
 
-/// Within a batch, the card reports after this many requests, and after any of this many bytes.
-const REPORT_EVERY: (u16, u32) = (16, 1024);
 /// The completions that a connection may need for itself: its failure, and its end.
 pub(crate) const OWN_COMPLETIONS: usize = 2;
 
@@ -49,99 +46,6 @@ pub enum State {
     Ready,
     /// It takes none, and those that it had have been flushed.
     Ended(Failure),
-}
-
-/// The part of a connection that its completion queue needs too.
-pub(crate) struct Requests {
-    pub index: u16,
-    pub qpn: u32,
-    pub state: State,
-    /// The longest datagram, if it is for those.
-    datagram: Option<Mtu>,
-    sends: WorkRing,
-    /// The batch so far holds a request whose completion must not wait.
-    owes_report: bool,
-    /// How the oldest of the sends failed, if it was the one that ended the connection.
-    culprit: Option<Status>,
-    /// Until it is released.
-    receives: Option<Rc<Receives>>,
-    _past_atomics: Ring<PastAtomic>,
-    pub closing: bool,
-}
-
-impl Requests {
-    /// Ends the requests that `entry` shows to be over. A send that has failed waits for `flush`.
-    pub fn complete(&mut self, entry: rings::Completion, queue: &Queue) {
-        let failed = entry.status != Status::Ok;
-        match (entry.queue, &self.receives) {
-            (rings::Queue::Receive, Some(receives)) => {
-                queue.deliver(receives.complete(entry, self.qpn, self.datagram.is_some()))
-            }
-            (rings::Queue::Send, _) => {
-                let before = self.sends.before(entry.index);
-                let succeeded = self
-                    .sends
-                    .requests
-                    .drain(..before.map_or(0, |before| before + usize::from(!failed)));
-                queue.retire(succeeded.map(|request| {
-                    request.map(|request| request.finish(self.qpn, Status::Ok, None))
-                }));
-                self.culprit = before.filter(|_| failed).map(|_| entry.status);
-            }
-            _ => {}
-        }
-        if failed && !matches!(self.state, State::Ended(_)) {
-            self.state = State::Ended(Failure(if entry.status == Status::Flushed {
-                Status::Closed
-            } else {
-                entry.status
-            }));
-        }
-    }
-
-    /// Ends every request, once the card has let go of the connection. Returns its receive ring.
-    pub fn flush(&mut self, queue: &Queue) -> Option<Rc<Receives>> {
-        let (qpn, culprit) = (self.qpn, &mut self.culprit);
-        queue.retire(self.sends.requests.drain(..).map(|request| {
-            let status = culprit.take().unwrap_or(Status::Flushed);
-            request.map(|request| request.finish(qpn, status, None))
-        }));
-        self.receives.take()
-    }
-
-    fn admit(&self, work: Work, flags: Flags, length: usize) -> Result<()> {
-        match self.state {
-            State::Ended(failure) => return Err(Error::Failed(failure)),
-            _ if work == Work::Receive => return Ok(()),
-            State::New | State::Dialling => return Err(Error::NotConnected),
-            State::Ready => {}
-        }
-        require(
-            matches!(work, Work::SendTo(_)) == self.datagram.is_some(),
-            "datagrams, and only they, are sent with SendTo",
-        )?;
-        require(
-            self.datagram.is_none_or(|mtu| length <= mtu.bytes()),
-            "a datagram is at most the MTU",
-        )?;
-        require(
-            flags.immediate.is_none()
-                || matches!(work, Work::Send | Work::SendTo(_) | Work::Write(_)),
-            "only a SEND or a WRITE has an immediate",
-        )?;
-        require(
-            length == 8 || !matches!(work, Work::CompareSwap { .. } | Work::FetchAdd(..)),
-            "an atomic needs a buffer of 8 bytes",
-        )
-    }
-
-    fn push_send(&mut self, work: Work, flags: Flags, local: Descriptor, request: Option<Request>) {
-        let interval = REPORT_EVERY.0.min(self.sends.ring.slots as u16 / 2);
-        let signalled = self.sends.tail.wrapping_add(1).is_multiple_of(interval)
-            || (local.length >= REPORT_EVERY.1 && !flags.unsignalled);
-        self.owes_report = !signalled && (self.owes_report || !flags.unsignalled);
-        self.sends.push(Descriptor { signalled, ..work.describe(flags, local) }, request);
-    }
 }
 
 /// One end of a reliable connection (RC), or a queue pair for unreliable datagrams (UD).
@@ -195,9 +99,11 @@ impl Connection {
             state: if datagram.is_some() { State::Ready } else { State::New },
             datagram: datagram.map(|_| mtu),
             sends,
+            inline: 0,
             owes_report: false,
             culprit: None,
             receives: Some(receives),
+            expected: None,
             _past_atomics: past_atomics,
             closing: false,
         }));
@@ -213,9 +119,9 @@ impl Connection {
         &self.queue.space.device
     }
 
-    /// The requests on its send ring that are not known to be over.
-    pub(crate) fn sends_outstanding(&self) -> usize {
-        self.requests.borrow().sends.requests.len()
+    /// Its inline requests that are not known to be over.
+    pub(crate) fn inline_outstanding(&self) -> usize {
+        self.requests.borrow().inline
     }
 
     /// What the peer needs to connect to this.
@@ -245,11 +151,23 @@ impl Connection {
         if self.state() != State::New {
             return Err(Error::Invalid("a connection can be connected only once"));
         }
+        require(
+            self.device().sizes.packets || (options.job_key.is_none() && !options.adaptive),
+            "this card has no flows, and does not measure round trips",
+        )?;
+        require(
+            self.queue.suits_flows || options.job_key.is_none(),
+            "a connection with flows needs a completion queue of at most 16,000",
+        )?;
         let terms = options.command(self.device().sizes, self.endpoint, (peer, service))?;
         self.device().command(command, terms, |refusal| {
             Error::on_the_way(refusal, peer.ip, "connections being set up")
         })?;
-        self.requests.borrow_mut().state = state;
+        let requests = &mut *self.requests.borrow_mut();
+        let receives = requests.receives.as_ref().map_or(0, |receives| receives.slots());
+        requests.expected =
+            options.job_key.map(|_| Expected::new(requests.sends.ring.slots, receives));
+        requests.state = state;
         Ok(())
     }
 
@@ -288,16 +206,25 @@ impl Connection {
 
     /// Adds a request to a batch, which [`Connection::submit`] starts. Batches cost the card less.
     pub fn push(&mut self, mut request: Request) -> Result<(), Rejected> {
+        let flows = &self.queue.space.flows;
+        let lacks_flow = request.work == Work::Expected && !flows.has_free();
         let (state, work, flags) = (&mut *self.requests.borrow_mut(), request.work, request.flags);
         let admitted = state.admit(work, flags, request.buffers().map(|buffer| buffer.len()).sum());
         if let (Work::Receive, Ok(()), Some(receives)) = (work, &admitted, &state.receives) {
             return receives.push(request);
         }
         match admitted
-            .and_then(|()| state.sends.lend(&mut request))
+            .and_then(
+                |()| if lacks_flow { Err(Error::NoFlow) } else { state.sends.lend(&mut request) },
+            )
             .and_then(|local| self.queue.take_room(1).map(|()| local))
         {
-            Ok(local) => state.push_send(work, flags, local, Some(request)),
+            Ok(mut local) => {
+                if let (Work::Expected, Some(expected)) = (work, &mut state.expected) {
+                    local = expected.start(flows.take(&self.queue).expect("one is free"), local);
+                }
+                state.push_send(work, flags, local, Some(request));
+            }
             Err(error) => return Err(Rejected { error, request: Box::new(request) }),
         }
         Ok(())

@@ -112,6 +112,9 @@ pub enum Error {
     /// The ring or its completion queue has no room.
     #[error("too many requests are outstanding; poll for completions first")]
     Full,
+    /// Every flow is in use.
+    #[error("no flow is free; wait for one, or send the ordinary way")]
+    NoFlow,
     /// The connection has no peer yet.
     #[error("the connection has no peer; connect it first")]
     NotConnected,

@@ -18,6 +18,7 @@ mod device;
 mod error;
 mod events;
 mod exposed;
+mod flows;
 pub mod link;
 #[cfg(feature = "log")]
 mod log;
@@ -27,6 +28,7 @@ mod monitor;
 #[cfg(feature = "net")]
 pub mod net;
 mod options;
+mod outstanding;
 pub mod packets;
 mod path;
 mod platform;

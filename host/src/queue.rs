@@ -10,8 +10,9 @@ use tidewire_spec::commands::Command;
 use tidewire_spec::registers::Interrupts;
 use tidewire_spec::rings::Doorbell;
 
-use crate::completion_ring::CompletionRing;
-use crate::connection::{OWN_COMPLETIONS, Requests};
+use crate::completion_ring::{CompletionRing, MOST_FOR_FLOWS};
+use crate::connection::OWN_COMPLETIONS;
+use crate::outstanding::Requests;
 use crate::receives::Receives;
 use crate::ring::RingSpace;
 use crate::{
@@ -23,7 +24,8 @@ pub struct CompletionQueue(Rc<Queue>);
 
 pub(crate) struct Queue {
     pub space: Rc<RingSpace>,
-
+    /// Its ring has room for two completions of each request, as one on a flow needs.
+    pub suits_flows: bool,
     /// What is left of its capacity. A request takes one until it is polled, and a connection two.
     room: Cell<usize>,
     /// By index, the connections that the card still has.
@@ -34,13 +36,14 @@ pub(crate) struct Queue {
 
 impl CompletionQueue {
     pub(crate) fn new(space: &Rc<RingSpace>, capacity: usize) -> Result<Self> {
-        let ring = CompletionRing::new(space, capacity)?;
+        let suits_flows = space.device.sizes.packets && capacity <= MOST_FOR_FLOWS;
+        let ring = CompletionRing::new(space, capacity << usize::from(suits_flows))?;
         Ok(CompletionQueue(Rc::new(Queue {
             space: space.clone(),
             room: Cell::new(capacity),
             connections: RefCell::new(vec![None; 1 << space.device.sizes.connections]),
             ring,
-
+            suits_flows,
             finished: RefCell::new(VecDeque::with_capacity(capacity)),
         })))
     }
@@ -102,7 +105,7 @@ impl CompletionQueue {
     pub(crate) fn has_news_or_arm(&self) -> bool {
         let has_news = self.0.ring.has_next() || !self.0.finished.borrow().is_empty();
         if !has_news {
-            self.0.ring.ring_doorbell(Doorbell { arm: true, ..Default::default() });
+            self.0.arm();
         }
         has_news
     }
@@ -145,11 +148,9 @@ impl Queue {
         self.finished.borrow_mut().extend(completions);
     }
 
-    /// The same for sends, of which the inline ones have none.
-    pub fn retire(&self, completions: impl Iterator<Item = Option<Completion>>) {
-        self.deliver(
-            completions.inspect(|completion| self.give_room(completion.is_none().into())).flatten(),
-        );
+    /// Has the card interrupt once it has written a completion that has not been read.
+    pub fn arm(&self) {
+        self.ring.ring_doorbell(Doorbell { arm: true, ..Default::default() });
     }
 
     /// Reads one of the card's completions, if there is one.

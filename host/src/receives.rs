@@ -51,6 +51,10 @@ impl Receives {
         Ok(())
     }
 
+    pub fn slots(&self) -> usize {
+        self.ring.borrow().ring.slots
+    }
+
     pub fn submit(&self) {
         self.ring.borrow_mut().announce(
             HostRegister::ReceiveDoorbell,

@@ -12,6 +12,9 @@ use crate::{Buffer, Destination, Error, RemoteBuffer, Status};
 pub enum Work {
     /// Sends it to the peer's next receive buffer.
     Send,
+    /// The same on a flow, so that only its lost packets go again. Both ends must be Tidewire cards
+    /// with one [`job_key`](crate::Options::job_key). Later WRITEs may land before it.
+    Expected,
     /// Sends it as a datagram, of at most the MTU.
     SendTo(Destination),
     /// Writes it to the peer's memory.
@@ -122,6 +125,7 @@ impl Work {
         };
         match self {
             Work::Send | Work::Receive => Descriptor { operation: Operation::Send, ..local },
+            Work::Expected => Descriptor { operation: Operation::Expected, ..local },
             Work::SendTo(Destination { path, qpn, qkey }) => {
                 let [low, high] = rings::Destination { qpn, path }.to_words().map(u64::from);
                 Descriptor {

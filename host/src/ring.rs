@@ -10,6 +10,7 @@ use tidewire_spec::rings::{Key, MAX_RING_LOG2};
 use tidewire_spec::tables::{RING_UNIT_BYTES, RegionRow, RingRow};
 
 use crate::device::Device;
+use crate::flows::FlowPool;
 use crate::memory::Region;
 use crate::packets::Templates;
 use crate::status::StatusPage;
@@ -21,18 +22,21 @@ const FEWEST_SLOTS: usize = 8;
 
 type Place = (Rc<Region>, usize);
 
-/// What a card's rings share: the free places for them, by size and aligned to it, and its status page.
+/// What a card's rings share: the free places for them, by size and aligned to it, its status
+/// page, its templates and its flows.
 pub(crate) struct RingSpace {
     pub device: Rc<Device>,
     free: RefCell<BTreeMap<usize, Vec<Place>>>,
     status: Option<StatusPage>,
     pub templates: Rc<Templates>,
+    pub flows: FlowPool,
 }
 
 impl RingSpace {
     pub fn new(device: Rc<Device>) -> Result<Self> {
         let status = device.sizes.packets.then(|| StatusPage::new(&device)).transpose()?;
-        Ok(RingSpace { device, free: RefCell::default(), status, templates: Rc::default() })
+        let flows = FlowPool::new(device.sizes);
+        Ok(RingSpace { device, free: RefCell::default(), status, templates: Rc::default(), flows })
     }
 
     /// The status page, which a card has if it has the packet service.

@@ -9,7 +9,7 @@ pub const HELLO_MAGIC: u32 = u32::from_le_bytes(*b"TWC1");
 
 records! {
     /// One end's pool, and where it takes credits.
-    Hello: 6 words {
+    Hello: 7 words {
         /// [`HELLO_MAGIC`].
         magic: u32 = 0..32,
         /// The longest message that it takes.
@@ -20,5 +20,9 @@ records! {
         key: u32 = 96..128,
         /// That word's address. Its peer WRITEs there how many buffers it has freed, modulo 2^32.
         address: u64 = 128..192,
+        /// What its messages on flows bring.
+        job_key: u16 = 192..208,
+        /// It takes such messages, if they bring the same.
+        flows: bool = 208..209,
     }
 }

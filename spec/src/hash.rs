@@ -8,6 +8,7 @@ pub const LAYOUT_HASH: u32 = {
     let mut hash = 0x811c_9dc5;
     hash = layouts(hash, registers::LAYOUTS);
     hash = layouts(hash, rings::LAYOUTS);
+    hash = layouts(hash, crate::flows::LAYOUTS);
     hash = layouts(hash, tables::LAYOUTS);
     hash = layouts(hash, packets::LAYOUTS);
     hash = layouts(hash, commands::LAYOUTS);

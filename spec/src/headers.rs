@@ -192,6 +192,8 @@ records! {
         message: u32 = 32..64,
         /// Keeps jobs apart. The sending card writes it.
         job_key: u16 = 64..80,
+        /// In a flow's report: a `Verdict`.
+        verdict: u8 = 80..82,
         /// [`JOB_VERSION`].
         version: u8 = 88..96,
     }

@@ -4,6 +4,7 @@
 pub mod channels;
 pub mod commands;
 pub mod counters;
+pub mod flows;
 pub mod handle;
 mod hash;
 pub mod headers;

@@ -37,6 +37,10 @@ codes! {
         CompareSwap = 4,
         /// Add `operand` to the peer's 64-bit word. The buffer gets the old word, likewise.
         FetchAdd = 5,
+        /// Send the buffer on a flow. `rkey` is its `FlowPsn`, `remote_address` the grant's number, and
+        /// `operand` the `FlowPsn` of the connection's last such message, or zero. The card has the buffer
+        /// until both the descriptor and the flow have completed.
+        Expected = 6,
     }
 
     /// How a request ended. Every failure ends its connection.
@@ -74,13 +78,17 @@ codes! {
     }
 
     /// What a completion reports on.
-    Queue: 2 bits {
+    Queue: 3 bits {
         /// A descriptor on the connection's send ring. Unsignalled ones before it succeeded.
         Send = 0,
         /// A descriptor on the connection's receive ring.
         Receive = 1,
         /// No descriptor: the connection is closed, or a peer's request has failed it.
         Connection = 2,
+        /// A flow that this card sends on, which is free again. The index is the flow.
+        FlowOut = 3,
+        /// The message that a flow brings to the receive descriptor with this index.
+        FlowIn = 4,
     }
 }
 
@@ -167,7 +175,9 @@ records! {
         /// How it ended.
         status: Status = 0..4,
         /// Which ring the descriptor was on.
-        queue: Queue = 8..10,
+        queue: Queue = 4..7,
+        /// The message has only been announced. The card has its buffer until its flow completes.
+        on_flow: bool = 9..10,
         /// The message brought `immediate`.
         has_immediate: bool = 10..11,
         /// It was a WRITE, which left the receive buffer untouched.

@@ -111,6 +111,12 @@ impl Mtu {
 }
 
 records! {
+    /// The settings of a table that is the gateware's alone.
+    NoRow: 1 words {
+        /// Zero.
+        unused: bool = 0..1,
+    }
+
     /// A piece of memory that the card may reach.
     RegionRow: 8 words {
         /// The row holds a region.

@@ -60,6 +60,16 @@ codes! {
         Congestion = 0x81,
         /// Our own: a fragment for a receive context, with a `JobHeader`.
         Eager = 0xc0,
+        /// Our own: announces a message on a flow, as a request in the connection's sequence. The
+        /// `JobHeader`'s offset is a `FlowPsn`, and the message's length follows.
+        FlowRequest = 0xc1,
+        /// Our own: a packet of that message, with a `JobHeader`.
+        Expected = 0xc2,
+        /// Our own: asks which of its packets are missing. The `JobHeader`'s offset is how many to look at.
+        FlowProbe = 0xc3,
+        /// Our own: the answer. The `JobHeader`'s offset is how many packets are granted. Then come a
+        /// packet's number, and a word with a bit for each of the 32 from there that is missing.
+        FlowReport = 0xc4,
     }
 
     /// The top three bits of an AETH's syndrome.

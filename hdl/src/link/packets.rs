@@ -1,7 +1,8 @@
 //! What the transport and the link hand each other: a packet's header fields, apart from its payload.
 
-use tidewire_spec::headers::signals::{Aeth, Reth};
-use tidewire_spec::headers::{BTH_AT, EXTENSION_AT, IP_AT, TAG_BYTES};
+use tidewire_spec::flows::signals::FlowPsn;
+use tidewire_spec::headers::signals::{Aeth, JobHeader, Reth};
+use tidewire_spec::headers::{BTH_AT, EXTENSION_AT, IP_AT, JOB_VERSION, TAG_BYTES};
 use tidewire_spec::packets::signals::Recipe;
 use tidewire_spec::record::Code;
 use tidewire_spec::wire::Opcode::{self, *};
@@ -32,9 +33,9 @@ const EXTENSIONS: [(usize, &[Opcode]); 6] = [
         ],
     ),
     (8, &[Datagram]),
-    (12, &[DatagramImmediate, AtomicAcknowledge, Eager]),
-    (16, &[WriteFirst, WriteOnly, ReadRequest, Congestion]),
-    (20, &[WriteOnlyImmediate]),
+    (12, &[DatagramImmediate, AtomicAcknowledge, Eager, Expected, FlowProbe]),
+    (16, &[WriteFirst, WriteOnly, ReadRequest, Congestion, FlowRequest]),
+    (20, &[WriteOnlyImmediate, FlowReport]),
     (EXTENSION_BYTES, &[CompareSwap, FetchAdd]),
 ];
 
@@ -45,7 +46,8 @@ bundle! {
         psn: Sig,
         ack_request: Sig,
         solicited: Sig,
-        /// An atomic has its address and key here too, and a datagram its Q_Key as `rkey`.
+        /// An atomic has its address and key here too, and a datagram its Q_Key as `rkey`. Our own
+        /// opcodes have their `JobHeader` here: see [`job_of`].
         reth: Reth<Sig>,
         aeth: Aeth<Sig>,
         immediate: Sig,
@@ -105,6 +107,16 @@ pub struct Sending {
     pub payload: Stream<Sig>,
     /// For each frame whose template has any edits: how many, and all their words.
     pub edits: Stream<[Sig; 2]>,
+}
+
+/// The header of one of our own opcodes, which lies where a RETH's address and key would.
+pub fn job_of(reth: Reth<Sig>) -> JobHeader<Sig> {
+    decode(cat([reth.rkey, reth.address]))
+}
+
+/// The other way round, with no length.
+pub fn job_reth(job: JobHeader<Sig>) -> Reth<Sig> {
+    Reth { rkey: encode(job).low(32), address: encode(job).above(32), ..blank() }
 }
 
 impl Incoming {
@@ -175,6 +187,16 @@ impl Transport {
         self.is(&[CompareSwap, FetchAdd])
     }
 
+    /// Whether it is one of the packets of a flow.
+    pub fn is_on_flow(self) -> Sig {
+        self.is(&[FlowRequest, Expected, FlowProbe, FlowReport])
+    }
+
+    /// The flow and generation of such a packet.
+    pub fn flow_psn(self) -> FlowPsn<Sig> {
+        decode(self.is(&[FlowRequest]).mux(job_of(self.reth).offset.low(PSN_BITS), self.psn))
+    }
+
     /// Whether it brings an immediate word.
     pub fn has_immediate(self) -> Sig {
         self.is(&[
@@ -189,6 +211,7 @@ impl Transport {
     /// Whether it consists of headers alone.
     pub fn is_bare(self) -> Sig {
         self.is(&[ReadRequest, Acknowledge, AtomicAcknowledge, CompareSwap, FetchAdd, Congestion])
+            | self.is(&[FlowRequest, FlowProbe, FlowReport])
     }
 
     /// Where its headers end in a frame, which may be `tagged`.
@@ -202,8 +225,8 @@ impl Transport {
         first_of(EXTENSIONS.map(|(bytes, opcodes)| (self.is(opcodes), after(bytes))), after(0))
     }
 
-    /// The extended headers, in the order of the wire, and then zeros.
-    pub(super) fn extension(self) -> Sig {
+    /// The extended headers, in the order of the wire, and then zeros. A card that has flows gives a `job_key`.
+    pub(super) fn extension(self, job_key: Option<Sig>) -> Sig {
         let Transport { reth, immediate, operand, compare, .. } = self;
         let (atomic, answer, datagram) =
             (self.is_atomic(), self.is(&[AtomicAcknowledge]), self.is_datagram());
@@ -211,26 +234,39 @@ impl Transport {
         let has_aeth =
             answer | self.is(&[ReadResponseFirst, ReadResponseLast, ReadResponseOnly, Acknowledge]);
         let only_immediate = self.is(&[SendLastImmediate, SendOnlyImmediate, WriteLastImmediate]);
-        let remote = has_reth | atomic;
+        let (remote, own) = (has_reth | atomic, |opcodes| self.is(opcodes) & job_key.is_some());
+        let on_flow = self.is_on_flow() & job_key.is_some();
+        let job = JobHeader {
+            version: lit(8, JOB_VERSION),
+            job_key: job_key.unwrap_or(zero(16)),
+            ..job_of(reth)
+        };
         let words = [
             one_hot_mux([
                 (remote, reth.address.above(32)),
+                (on_flow, encode(job).above(64)),
                 (has_aeth, encode(self.aeth)),
                 (only_immediate, immediate),
                 (datagram, reth.rkey),
             ]),
             one_hot_mux([
-                (remote, reth.address.low(32)),
+                (remote | on_flow, reth.address.low(32)),
                 (answer, operand.above(32)),
                 (datagram, operand.low(PSN_BITS).zext(32)),
             ]),
             one_hot_mux([
-                (remote, reth.rkey),
+                (remote | on_flow, reth.rkey),
                 (answer, operand.low(32)),
                 (self.is(&[DatagramImmediate]), immediate),
             ]),
-            one_hot_mux([(has_reth, reth.length), (atomic, operand.above(32))]),
-            one_hot_mux([(self.is(&[WriteOnlyImmediate]), immediate), (atomic, operand.low(32))]),
+            one_hot_mux([
+                (has_reth | own(&[FlowRequest, FlowReport]), reth.length),
+                (atomic, operand.above(32)),
+            ]),
+            one_hot_mux([
+                (self.is(&[WriteOnlyImmediate]) | own(&[FlowReport]), immediate),
+                (atomic, operand.low(32)),
+            ]),
             compare.above(32).when(atomic),
             compare.low(32).when(atomic),
         ];
@@ -245,7 +281,10 @@ impl Transport {
             reth: Reth { address: pair(0), rkey: words[2], length: words[3] },
             aeth: decode(words[0]),
             immediate: first_of(
-                [(self.is(&[WriteOnlyImmediate]), words[4]), (self.is_datagram(), words[2])],
+                [
+                    (self.is(&[WriteOnlyImmediate, FlowReport]), words[4]),
+                    (self.is_datagram(), words[2]),
+                ],
                 words[0],
             ),
             operand: pair(3),

@@ -189,6 +189,6 @@ fn headers(cx: &Context, path: PathRow<Sig>, packet: Outgoing, pad: Sig, covered
             psn: transport.psn,
             ..blank()
         },
-        extension: transport.extension(),
+        extension: transport.extension((cx.profile.flows > 0).then_some(path.job_key)),
     }
 }

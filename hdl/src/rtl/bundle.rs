@@ -93,6 +93,13 @@ impl<A: Bundle, B: Bundle> Bundle for (A, B) {
     }
 }
 
+/// What only some profiles have.
+impl<T: Bundle> Bundle for Option<T> {
+    fn visit(self, name: &str, visit: &mut dyn FnMut(&str, Sig) -> Sig) -> Self {
+        self.map(|value| value.visit(name, visit))
+    }
+}
+
 impl<T: Bundle, const N: usize> Bundle for [T; N] {
     fn visit(self, name: &str, visit: &mut dyn FnMut(&str, Sig) -> Sig) -> Self {
         std::array::from_fn(|index| self[index].visit(&format!("{name}_{index}"), visit))

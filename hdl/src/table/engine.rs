@@ -7,6 +7,7 @@
 
 use tidewire_spec::record::Fields;
 use tidewire_spec::tables::Table;
+use tidewire_spec::tables::signals::NoRow;
 
 use super::store::{Row, Store};
 use crate::context::Context;
@@ -38,11 +39,18 @@ pub struct Engine<E, S, T> {
     written: Sig,
 }
 
+impl<E: Bundle, T: Bundle> Engine<E, NoRow<Sig>, T> {
+    /// The same for a table that firmware has no part in. Its state starts undefined.
+    pub fn without_settings(cx: &Context, rows: usize, shape: T, events: Stream<(Sig, E)>) -> Self {
+        Engine::new(cx, None, rows, shape, events)
+    }
+}
+
 impl<E: Bundle, S: Fields<Sig>, T: Bundle> Engine<E, S, T> {
     /// Serves `events`, each with the number of its row, from a table with state like `shape`.
     pub fn new(
         cx: &Context,
-        table: Table,
+        table: impl Into<Option<Table>>,
         rows: usize,
         shape: T,
         events: Stream<(Sig, E)>,

@@ -66,13 +66,23 @@ struct Contents<T> {
 
 impl<S: Fields<Sig>, T: Bundle> Store<S, T> {
     /// A table of `rows` rows with state like `shape`, read by numbers of `number_bits` bits.
-    pub fn new(cx: &Context, table: Table, rows: usize, number_bits: usize, shape: T) -> Self {
-        let row_bits = log2(rows);
+    /// With no `table`, firmware has no part in it, and every row is in use.
+    pub fn new(
+        cx: &Context,
+        table: impl Into<Option<Table>>,
+        rows: usize,
+        number_bits: usize,
+        shape: T,
+    ) -> Self {
+        let (table, row_bits) = (table.into(), log2(rows));
         let read = wire_like("read", (low(), zero(number_bits)));
         let (locked, write) = (wire("locked", 1), wire_like("write", (low(), shape)));
         let (start, number) = read.q;
         module("table", || {
-            let writes = cx.table_writes(table);
+            let writes = table.map_or_else(
+                || Stream::new(low(), TableWrite::shape(&cx.profile)),
+                |table| cx.table_writes(table),
+            );
             let reading = wire("reading", 1);
             let waiting = reg("firmware_waiting", 1);
             waiting.next(writes.valid & !writes.ready.q);
@@ -85,11 +95,12 @@ impl<S: Fields<Sig>, T: Bundle> Store<S, T> {
             rows_in_use.load(renewed & is_next, rows_in_use.q + 1);
             let last_number = number.sampled("number", start);
             let compared = number_bits.max(row_bits + 1);
-            let in_use = last_number.zext(compared).lt(rows_in_use.q.zext(compared));
+            let in_use =
+                last_number.zext(compared).lt(rows_in_use.q.zext(compared)) | table.is_none();
 
             let ports = Ports {
                 rows,
-                setting_words: S::Record::LAYOUT.words,
+                setting_words: table.map_or(0, |_| S::Record::LAYOUT.words),
                 start,
                 read_row: number.low(row_bits),
                 last_row: last_number.low(row_bits),
@@ -106,7 +117,11 @@ impl<S: Fields<Sig>, T: Bundle> Store<S, T> {
                 available: !waiting.q & !reading.q,
                 read,
                 loaded: flag("loading", start, !reading.q) & !reading.q,
-                row: Row { in_use, settings: decode(contents.settings), state: contents.state },
+                row: Row {
+                    in_use,
+                    settings: decode(contents.settings.zext(8 * S::Record::BYTES)),
+                    state: contents.state,
+                },
                 locked,
                 write,
                 written: contents.written,

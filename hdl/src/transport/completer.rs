@@ -14,13 +14,14 @@ use super::landing::Landing;
 use super::ledger::{COARSE_BITS, Ledger, Link, READ_BITS, Retired};
 use super::numbers::{connection_of, is_from_peer, mtu_bytes};
 use super::requester::{Position, Wake};
+use super::round_trip::{Known, Seen, Trip};
 use super::timer::{sweep, wait_us};
 use crate::context::{Context, TIME_BITS};
 use crate::dma::{Purpose, Ring, Span};
 use crate::link::Incoming;
 use crate::rtl::*;
 use crate::stream::{Outbox, Stream, by_priority, round_robin};
-use crate::table::Engine;
+use crate::table::{Engine, Mirror};
 
 codes! {
     /// What the completer is told from inside the card.
@@ -73,6 +74,7 @@ bundle! {
         head: Link,
         reads: Sig,
         timer: Timer,
+        trip: Option<Trip>,
         retries: Sig,
         rnr_retries: Sig,
         /// The requester is parked until there is progress.
@@ -100,6 +102,8 @@ pub struct Acked {
     pub wakes: Stream<Wake>,
     /// Whether a timer runs, and the earliest time at which one may expire.
     pub next_timer: (Sig, Sig),
+    /// If the card has flows: what it knows of each round trip, and a pulse when that may have changed.
+    pub trips: Option<(Mirror<Known>, Sig)>,
 }
 
 /// Serves `responses` from the wire, and `notes` from the requester and the segmenter.
@@ -135,6 +139,7 @@ pub fn completer(
             head: ledger.link,
             reads: zero(READ_BITS),
             timer,
+            trip: (profile.flows > 0).then(Trip::shape),
             retries: zero(3),
             rnr_retries: zero(3),
             awaited: low(),
@@ -164,6 +169,13 @@ pub fn completer(
             [live, known, listed, note.psn - row.first_psn - oldest.psn, issued.high - oldest.psn];
         let (meaning, [live, known, listed, ahead, unacked]) =
             (meaning(note, packet), facts).delayed("facts");
+        // A resend that comes before the connection's own timeout does not count as a retry.
+        let timeout = wait_us(row.timeout, ack_timeout_us);
+        let patience = old.trip.map(|trip| trip.known.patience_us(profile));
+        let (early, timeout) = patience.map_or((low(), timeout), |patience| {
+            let early = row.adaptive & !patience.msb() & patience.zext(TIME_BITS).lt(timeout);
+            (early.delayed("early"), early.mux(patience.zext(TIME_BITS), timeout))
+        });
 
         // Second cycle: what that means for the oldest request.
         let length = packet.payload.length;
@@ -219,7 +231,7 @@ pub fn completer(
             [
                 (fails_locally, old.fault.status),
                 (applies & response & !places, code(Status::BadResponse)),
-                (times_out & old.retries.eq(row.retries), code(Status::RetriesExceeded)),
+                (times_out & !early & old.retries.eq(row.retries), code(Status::RetriesExceeded)),
                 (
                     backs_off
                         & rnr_retries.eq(row.rnr_retries)
@@ -246,10 +258,8 @@ pub fn completer(
         let leaves = retires | drains;
         let closes = is(NoteKind::Close) & !live & !listed;
         let starts_timer = sweeps & timed & !old.timer.running;
-        let wait = is(NoteKind::Packet).mux(
-            wait_us(packet.transport.aeth.detail, rnr_delay_us),
-            wait_us(row.timeout, ack_timeout_us),
-        );
+        let wait =
+            is(NoteKind::Packet).mux(wait_us(packet.transport.aeth.detail, rnr_delay_us), timeout);
         // The next tick may be no time away, so a wait takes one more.
         let deadline = (cx.now.q + wait.delayed("wait") + 1).sampled("deadline", engine.after(1));
         let stops_timer =
@@ -259,6 +269,15 @@ pub fn completer(
             backing_off: backs_off | (old.timer.backing_off & !rewinds),
             deadline: (backs_off | starts_timer).mux(deadline, old.timer.deadline),
         };
+        let seen = Seen {
+            sweeps,
+            any_unacked,
+            resends: rewinds,
+            overdue: times_out & early,
+            not_ready: backs_off,
+        };
+        let trip =
+            old.trip.map(|trip| trip.next(cx, engine.loaded, [oldest.psn, issued.high], seen));
         let notes_fault = is(NoteKind::Failed) & current & old.fault.status.is_zero();
         let state = State {
             oldest: Position {
@@ -269,7 +288,8 @@ pub fn completer(
             head: leaves.mux(entry.next, old.head),
             reads: old.reads.plus(leaves & entry.is_read),
             timer,
-            retries: retries.plus(times_out),
+            trip: trip.map(|(trip, _)| trip),
+            retries: retries.plus(times_out & !early),
             rnr_retries: rnr_retries.plus(backs_off),
             awaited: !wakes & (old.awaited | parked),
             rewound: loss | times_out | (old.rewound & !progress),
@@ -301,6 +321,11 @@ pub fn completer(
         ledger.reads[1].drive(done & leaves & entry.is_read);
         sweep.running.drive((done & in_use & timer.running, timer.deadline));
         sweep.restart.drive(done & progress);
+        let trips = trip.map(|(trip, measured)| {
+            let trips = Known::mirror(profile);
+            trips.show(done & in_use, connection, trip.known, engine.renewed);
+            (trips, done & measured)
+        });
 
         let from_wire = is(NoteKind::Packet);
         let first_visit = !flag("revisited", done & unfinished, done);
@@ -338,6 +363,7 @@ pub fn completer(
             landings: landing_box.send(done & lands, landing),
             wakes: wake_box.send(done & wakes, wake),
             next_timer: sweep.next,
+            trips,
         }
     })
 }

@@ -56,9 +56,11 @@ bundle! {
         ends_read: Sig,
         /// It had an ECN mark.
         congested: Sig,
+        /// A flow's report waits for it.
+        reports: Sig,
         completion: Completion<Sig>,
         answer: Answer,
-        }
+    }
 }
 
 bundle! {
@@ -83,6 +85,7 @@ impl Landing {
             completes: low(),
             ends_read: low(),
             congested: low(),
+            reports: low(),
             completion: blank(),
             answer: Answer::shape(),
         };
@@ -120,10 +123,10 @@ pub fn landing(
         let fetches = merged.half("merged").map(|landing| {
             let wanted = landing.purpose.is(Purpose::LocalWrite) & !landing.packs;
             let rest = Landing { ring: landing.ring.zeroed(), packet: zero(PSN_BITS), ..landing };
-            (
-                Fetch { ring: landing.ring, index: landing.outcome.completion.index, wanted },
-                (rest, offset_of(landing.packet, landing.mtu)),
-            )
+            // An announcement lands nothing, at its message's end: that checks the buffer's length.
+            let Completion { index, on_flow, .. } = landing.outcome.completion;
+            let offset = on_flow.mux(landing.target.length, offset_of(landing.packet, landing.mtu));
+            (Fetch { ring: landing.ring, index, wanted }, (rest, offset))
         });
 
         let found = dma.fetch(fetches, cx.profile.by_width(4, 256));

@@ -27,8 +27,8 @@ pub struct Lanes {
     pub eligible: Wire,
     /// The wire can take another packet.
     pub open: Wire,
-    /// The requester and the replies each drive a mask of the lanes in which they have work.
-    pub backlog: [Wire; 2],
+    /// The requester, the replies and the flows each drive a mask of the lanes in which they have work.
+    pub backlog: [Wire; 3],
     /// The fetcher drives a mask of those that have descriptors, or soon will.
     pub expected: Wire,
 }
@@ -52,7 +52,7 @@ impl Lanes {
             eligible: mask("eligible"),
             open: wire("open", 1),
             expected: mask("expected"),
-            backlog: ["requests", "replies"].map(mask),
+            backlog: ["requests", "replies", "flows"].map(mask),
         }
     }
 
@@ -61,12 +61,14 @@ impl Lanes {
         pick(lane, &self.paused.chunks(1))
     }
 
+    /// The lanes that have work that could go.
+    fn wanting(&self) -> Sig {
+        (self.backlog[0].q | self.backlog[1].q | self.backlog[2].q) & !self.paused
+    }
+
     /// Whether any lane but `lane` has work that could go.
     pub fn is_rivalled(&self, lane: Sig) -> Sig {
-        ((self.backlog[0].q | self.backlog[1].q)
-            & !self.paused
-            & !lit(self.paused.width(), 1).shift_left(lane))
-        .any()
+        (self.wanting() & !lit(self.paused.width(), 1).shift_left(lane)).any()
     }
 
     /// Drives the wires, once the segmenter has been described.
@@ -80,7 +82,7 @@ impl Lanes {
             let (charged, [lane, bytes]) = passing.charge;
             let charge =
                 (flag("charged", charged, high()), [lane, bytes + FRAMING_BYTES].delayed("charge"));
-            let wanting = (self.backlog[0].q | self.backlog[1].q) & !self.paused;
+            let wanting = self.wanting();
 
             // A descriptor may be just behind another lane's payload, so the wire waits a moment for it.
             let (coming, waited) = (

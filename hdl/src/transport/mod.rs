@@ -7,6 +7,8 @@
 //!                                                            └─▶ completions
 //! ```
 //!
+//! Flows have a sender between requester and segmenter, and a placer between responder and landing.
+//!
 //! Each stage is an engine with a table of its own. PSNs in tables count from the connection's first
 //! PSN, so that a zeroed row is a new connection.
 //!
@@ -18,6 +20,7 @@ mod completer;
 mod completions;
 mod dispatch;
 mod fetcher;
+mod flows;
 mod landing;
 mod lanes;
 mod ledger;
@@ -29,6 +32,7 @@ mod reporter;
 mod request;
 mod requester;
 mod responder;
+mod round_trip;
 mod segmenter;
 mod timer;
 mod work_queues;
@@ -77,26 +81,37 @@ pub fn transport(
 
         let (reply, replies) = Stream::later("reply", replies::Reply::shape(profile));
         let replies = replies::replies(cx, &lanes, replies, (&paces, for_replies));
-        let sent = segmenter::segmenter(cx, dma, requests.segments, replies);
-        lanes.schedule(cx, sent.passing, closing);
-        closed.drive(sent.closed);
-
-        let (released, next_release) = pacer::pacer(cx, &paces, sent.charges);
-        release.connect(released);
 
         let landed = wire("landed", 1);
         let [responses, requests_in] = dispatch::dispatch(packets, landed.q);
-        let acked = completer::completer(cx, &ledger, responses, [requests.notes, sent.notes]);
+        let (note, notes) = Stream::later("note", requests.notes.data);
+        let acked = completer::completer(cx, &ledger, responses, [requests.notes, notes]);
         wake.connect(acked.wakes);
-        let accepted = responder::responder(cx, requests_in, receive.1);
-        let outcomes =
-            landing::landing(cx, dma, [acked.landings, accepted.landings], payload, landed);
+        let (finished, settled) = flows::pulses();
+        let accepted = responder::responder(cx, requests_in, receive.1, finished.q);
+        let around = acked.trips.as_ref().map(|(trips, measured)| flows::Surroundings {
+            paces: &paces,
+            trips,
+            changed: *measured | releases.fire(),
+        });
+        let arriving = (accepted.landings, accepted.reports);
+        let mut flows = flows::flows(cx, (&lanes, around), requests.segments, arriving, settled.q);
+        finished.drive(flows.finished);
 
+        flows.segments.push(replies);
+        let sent = segmenter::segmenter(cx, dma, &flows.segments);
+        note.connect(sent.notes);
+        lanes.schedule(cx, sent.passing, closing);
+        closed.drive(sent.closed);
+        let (released, next_release) = pacer::pacer(cx, &paces, sent.charges);
+        release.connect(released);
+
+        let outcomes = landing::landing(cx, dma, [acked.landings, flows.landings], payload, landed);
         ledger.placing[1].drive(outcomes.fire() & outcomes.data.ends_read);
-
         let drained = wire("drained", 1);
-        let (reports, answers) =
+        let (reports, answers, reported) =
             reporter::reporter(cx, (outcomes, accepted.sources), sent.departures, drained.q);
+        settled.drive(reported);
         reply.connect(atomics::atomics(cx, dma, answers));
         let ports = TransportPorts {
             doorbells: [send.0, receive.0, complete.0],
@@ -104,7 +119,7 @@ pub fn transport(
             close,
             closing,
             congested: accepted.congested,
-            timers: [acked.next_timer, next_release],
+            timers: [timer::earlier(acked.next_timer, flows.next_timer), next_release],
         };
         (Sending { packets: sent.packets, payload: sent.payload, edits: requests.edits }, ports)
     })

@@ -25,10 +25,14 @@ pub fn offset_of(packet: Sig, mtu: Sig) -> Sig {
     by_mtu(mtu, |shift| packet.zext(32) << shift)
 }
 
+/// The number of the packet that holds the byte at `offset`.
+pub fn packet_at(offset: Sig, mtu: Sig) -> Sig {
+    by_mtu(mtu, |shift| (offset >> shift).low(PSN_BITS))
+}
+
 /// The number of the last packet of a message of `length` bytes.
 pub fn last_packet(length: Sig, mtu: Sig) -> Sig {
-    let last_byte = length - length.any().zext(32);
-    by_mtu(mtu, |shift| (last_byte >> shift).low(PSN_BITS))
+    packet_at(length - length.any().zext(32), mtu)
 }
 
 /// Whether no message may be this long.

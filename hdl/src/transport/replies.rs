@@ -17,7 +17,7 @@ use super::pacer::Pace;
 use super::segmenter::{Kind, Segment};
 use crate::context::Context;
 use crate::dma::{List, Purpose};
-use crate::link::{Framing, Transport};
+use crate::link::Transport;
 use crate::rtl::*;
 use crate::stream::{Outbox, Stream, round_robin};
 use crate::table::{Engine, Mirror, Pool, Records, Turns};
@@ -290,14 +290,7 @@ pub fn replies(
             connection,
             lane,
             status: zero(4),
-            kind: Kind {
-                framing: Framing::shape(),
-                unreliable: low(),
-                fresh: low(),
-                signalled: low(),
-                is_reply: high(),
-                close: settles & owed.close,
-            },
+            kind: Kind { is_reply: high(), close: settles & owed.close, ..Kind::shape() },
             mtu: engine.row.settings.mtu,
             packet: old.packet,
             last,

@@ -22,10 +22,11 @@ use crate::table::Engine;
 const NOTIFY_INTERVAL_US: usize = 50;
 
 bundle! {
-    /// How a frame or a datagram that was to be sent has ended.
+    /// How a frame, a datagram or a flow that was to be sent has ended.
     pub struct Departure {
         connection: Sig,
         status: Sig,
+        queue: Sig,
         index: Sig,
         /// It asks for an interrupt.
         urgent: Sig,
@@ -43,30 +44,39 @@ bundle! {
 
 /// There is one of `sources` for each outcome that reads.
 ///
-/// Returns what goes to completion rings, and what goes to the peer. The close token waits until
-/// earlier completions, and its own, have `drained` into the DMA engine, where a fence covers them.
+/// Returns what goes to completion rings, what goes to the peer, and a pulse for each flow's report
+/// with whether it may go too. The close token waits until earlier completions, and its own, have `drained` into the DMA engine, where a fence covers them.
 pub fn reporter(
     cx: &Context,
     (outcomes, sources): (Stream<Outcome>, Stream<(Source, Operands)>),
     departures: Stream<Departure>,
     drained: Sig,
-) -> (Stream<Report>, Stream<(Reply, Operands)>) {
+) -> (Stream<Report>, Stream<(Reply, Operands)>, (Sig, Sig)) {
     let profile = &cx.profile;
     module("reporter", || {
-        let Outcome { status, close, takes, completes, congested, answer, .. } = outcomes.data;
+        let Outcome { status, close, takes, completes, congested, reports, answer, .. } =
+            outcomes.data;
         let events = outcomes.filter(
-            status.any() | close | takes | completes | congested | answer.acks | answer.reads,
+            status.any()
+                | close
+                | takes
+                | completes
+                | congested
+                | reports
+                | answer.acks
+                | answer.reads,
         );
         let departures =
-            departures.map(|Departure { connection, status, index, urgent }| Outcome {
+            departures.map(|Departure { connection, status, queue, index, urgent }| Outcome {
                 connection,
                 status,
                 close: low(),
                 takes: low(),
                 completes: high(),
                 congested: low(),
+                reports: low(),
                 completion: Completion {
-                    queue: code(Queue::Send),
+                    queue,
                     index,
                     solicited: urgent,
                     ..outcomes.data.completion
@@ -118,7 +128,9 @@ pub fn reporter(
             .mux(old.holding.mux(code(Queue::Receive), code(Queue::Connection)), completion.queue);
         let status =
             first_of([(close, code(Status::Closed)), (!heard, code(Status::Flushed))], status);
-        let ring = queue.is(Queue::Receive).mux(row.receive_completions, row.send_completions);
+        let ring = queue
+            .is_one_of(&[Queue::Receive, Queue::FlowIn])
+            .mux(row.receive_completions, row.send_completions);
         let completion = Completion {
             status,
             queue,
@@ -127,7 +139,7 @@ pub fn reporter(
             ..completion
         };
         let nak = Answer {
-            acks: !queue.is(Queue::Send) & !answer.is_datagram,
+            acks: !queue.is_one_of(&[Queue::Send, Queue::FlowOut]) & !answer.is_datagram,
             aeth: refusal(status, answer.aeth.msn),
             psn: answer.psn,
             ..Answer::shape()
@@ -152,6 +164,7 @@ pub fn reporter(
         (
             report_box.send(engine.done & reports, Report { ring, completion }),
             replies.gate(clear | !replies.data.0.close),
+            (engine.done & engine.event.reports, heard & !fails),
         )
     })
 }

@@ -1,6 +1,7 @@
 //! What a send descriptor asks for, and the headers of its packets.
 
 use tidewire_spec::Profile;
+use tidewire_spec::flows::signals::FlowPsn;
 use tidewire_spec::packets::signals::Recipe;
 use tidewire_spec::packets::{MAX_EDITS, SEAL_BYTES};
 use tidewire_spec::rings::{MAX_FRAME_BYTES, Operation, Status};
@@ -19,7 +20,10 @@ bundle! {
         status: Sig,
         /// It is a READ or an atomic: one packet, which only a response completes.
         is_read: Sig,
-        last_packet: Sig, framing: Framing,
+        /// It is expected, so its one packet only announces it.
+        on_flow: Sig,
+        last_packet: Sig,
+        framing: Framing,
     }
 }
 
@@ -41,7 +45,12 @@ pub fn asked(profile: &Profile, work: Work, row: RequesterRow<Sig>) -> Asked {
             | framed.gt(descriptor.seal.mux(most(SEAL_BYTES), most(0))));
     let is_datagram = is(&[Send]) & length.le(mtu_bytes(row.mtu).zext(32));
     let is_atomic = is(&[CompareSwap, FetchAdd]);
-    let is_message = (is(&[Send, Write, Read]) & !too_long(length)) | (is_atomic & length.eq(8));
+    let on_flow = is(&[Expected])
+        & (profile.flows > 0)
+        & length.any()
+        & decode::<FlowPsn<Sig>>(descriptor.rkey).generation.any();
+    let is_message =
+        ((is(&[Send, Write, Read]) | on_flow) & !too_long(length)) | (is_atomic & length.eq(8));
     let valid = first_of([(row.raw, is_frame), (row.datagram, is_datagram)], is_message);
     let faults = [(!valid, Status::BadDescriptor), (oversize, Status::LocalLength)];
     let status = work.status.any().mux(work.status, first_code(faults, Status::Ok));
@@ -49,7 +58,8 @@ pub fn asked(profile: &Profile, work: Work, row: RequesterRow<Sig>) -> Asked {
     Asked {
         status,
         is_read: sound & (is(&[Read]) | is_atomic),
-        last_packet: last_packet(length, row.mtu).when(sound),
+        on_flow: sound & on_flow,
+        last_packet: last_packet(length, row.mtu).when(sound & !on_flow),
         framing: Framing {
             raw: row.raw,
             seal: row.raw & descriptor.seal,
@@ -88,6 +98,7 @@ pub fn headers(
         (is(Operation::Read), code(ReadRequest)),
         (is(Operation::CompareSwap), code(CompareSwap)),
         (is(Operation::FetchAdd), code(FetchAdd)),
+        (is(Operation::Expected), code(FlowRequest)),
     ];
     let own_qpn = cat([connection, row.generation]).zext(PSN_BITS);
     let mut transport = Transport::shape();
@@ -95,8 +106,9 @@ pub fn headers(
         opcodes,
         by_place([SendMiddle, SendFirst, SendLast, SendOnly, SendLastImmediate, SendOnlyImmediate]),
     );
-    transport.solicited =
-        descriptor.solicited & last & (is(Operation::Send) | descriptor.has_immediate);
+    transport.solicited = descriptor.solicited
+        & last
+        & (is(Operation::Send) | is(Operation::Expected) | descriptor.has_immediate);
     (transport.reth.address, transport.reth.rkey, transport.reth.length) =
         (descriptor.remote_address, descriptor.rkey, descriptor.length);
     (transport.immediate, transport.compare) = (descriptor.immediate, descriptor.compare);

@@ -268,6 +268,7 @@ pub fn requester(
                 fresh: !old.asked_for_ack,
                 signalled: descriptor.signalled,
                 is_reply: low(),
+                flow: enters & asked.on_flow,
                 close: closes,
             },
             mtu: row.mtu,

@@ -3,9 +3,10 @@
 //! Keys and bounds are checked further on. A packet that fails there halts the connection, so this
 //! stage need not wait to hear of it.
 
+use tidewire_spec::Profile;
 use tidewire_spec::counters::Counter;
 use tidewire_spec::headers::JOB_VERSION;
-use tidewire_spec::headers::signals::{Aeth, Deth, JobHeader, Reth};
+use tidewire_spec::headers::signals::{Aeth, Deth, Reth};
 use tidewire_spec::packets::SLOT_BYTES;
 use tidewire_spec::rings::signals::{Completion, Doorbell};
 use tidewire_spec::rings::{INDEX_BITS, Queue, Status};
@@ -14,13 +15,14 @@ use tidewire_spec::tables::signals::ResponderRow;
 use tidewire_spec::wire::{AckKind, NO_CREDIT_COUNT, NakCode, Opcode, PSN_BITS};
 
 use super::atomics::Operands;
+use super::flows::{Arrival, Grants, Report, grants};
 use super::landing::{Landing, Outcome};
 use super::numbers::{connection_of, is_for, is_from_peer, last_packet, mtu_bytes, too_long};
 use super::receive_rings::receive_rings;
 use super::replies::{Answer, Source};
 use crate::context::Context;
 use crate::dma::Purpose;
-use crate::link::Incoming;
+use crate::link::{Incoming, job_of};
 use crate::rtl::*;
 use crate::stream::{Outbox, Stream};
 use crate::table::Engine;
@@ -45,6 +47,8 @@ bundle! {
         /// The expected packet has been NAKed, which is done only once.
         refused: Sig,
         message: Message,
+        /// How many messages on flows it has taken.
+        announced: Option<Sig>,
     }
 
     /// What an opcode says. A raw frame, an eager packet or a datagram is a SEND of one packet.
@@ -56,6 +60,9 @@ bundle! {
         is_datagram: Sig,
         is_eager: Sig,
         is_notification: Sig,
+        /// It belongs to a flow. Of those packets only an announcement is a request, and that is a SEND.
+        on_flow: Sig,
+        announces: Sig,
         has_immediate: Sig,
         first: Sig,
         last: Sig,
@@ -64,18 +71,22 @@ bundle! {
 
 /// What the responder produces.
 pub struct Accepted {
-    pub landings: Stream<Landing>,
+    pub landings: Stream<(Landing, Arrival)>,
+    /// What peers say of our flows.
+    pub reports: Stream<Report>,
     /// One for each landing whose answer reads. They go round the landing, which has no use for them.
     pub sources: Stream<(Source, Operands)>,
     /// Pulses, with its connection, for each congestion notification.
     pub congested: (Sig, Sig),
 }
 
-/// Serves `packets`, with buffers from the receive rings that `doorbells` announce.
+/// Serves `packets`, with buffers from the receive rings that `doorbells` announce. `finished`
+/// pulses with each receiving flow that is free again.
 pub fn responder(
     cx: &Context,
     packets: Stream<Incoming>,
     doorbells: Stream<Doorbell<Sig>>,
+    finished: (Sig, Sig),
 ) -> Accepted {
     let profile = &cx.profile;
     module("responder", || {
@@ -88,10 +99,11 @@ pub fn responder(
             target: blank(),
             index: zero(INDEX_BITS),
         };
-        let shape = State { expected: psn, msn: psn, refused: low(), message };
+        let announced = (profile.flows > 0).then(|| zero(32));
+        let shape = State { expected: psn, msn: psn, refused: low(), message, announced };
         let events = packets
             .gate(rings.available)
-            .map(|packet| (connection_of(profile, packet), (packet, form(packet))));
+            .map(|packet| (connection_of(profile, packet), (packet, form(profile, packet))));
         let engine: Engine<_, ResponderRow<Sig>, _> =
             Engine::new(cx, Table::Responder, profile.connections, shape, events);
         let ((packet, form), row, old) = (engine.event, engine.row.settings, engine.row.state);
@@ -100,34 +112,40 @@ pub fn responder(
             decode::<Deth<Sig>>(transport.reth.address),
             packet.raw | form.is_datagram | form.is_eager,
         );
-        let job: JobHeader<Sig> = decode(cat([transport.reth.rkey, transport.reth.address]));
+        let (job, flow) = (job_of(transport.reth), transport.flow_psn());
+        let asked = (engine.loaded, [engine.number, flow.flow]);
+        let Grants { held, vacant, take } = grants(profile, asked, finished, engine.renewed);
         let is_context = row.context & profile.packets;
         rings.read.drive((engine.loaded, row.receive_ring.low(profile.connection_bits())));
         rings.locked.drive(engine.visiting);
 
         // First cycle: whose it is, where it lies in the sequence, and whether it is well formed.
-        let reliable = (transport.opcode.above(5).is_zero() | form.is_notification)
-            & is_from_peer(profile, packet, row.peer_ip, row.generation);
+        let from_peer = is_from_peer(profile, packet, row.peer_ip, row.generation);
         let addressed =
             form.is_datagram & is_for(profile, packet, row.generation) & deth.qkey.eq(row.peer_ip);
         let is_open = engine.row.in_use & row.open;
         let for_job = is_open
-            & is_context
-            & form.is_eager
-            & is_for(profile, packet, row.generation)
-            & job.version.eq(JOB_VERSION);
-        let steered = packet.raw | (for_job & job.job_key.eq(row.job_key));
+            & job.version.eq(JOB_VERSION)
+            & is_context.mux(
+                form.is_eager & is_for(profile, packet, row.generation),
+                form.on_flow & from_peer & row.takes_flows,
+            );
+        let is_own_job = for_job & job.job_key.eq(row.job_key);
+        let steered = packet.raw | is_own_job;
+        let reliable =
+            is_own_job | (from_peer & (transport.opcode.above(5).is_zero() | form.is_notification));
         let known = is_open
             & first_of([(row.raw | is_context, steered), (row.datagram, addressed)], reliable);
         let continues =
             (form.is_send & old.message.is_send) | (form.is_write & old.message.is_write);
         let in_turn = form.first.mux(!old.message.is_send & !old.message.is_write, continues);
         let sized = form.last.mux(length.le(mtu_bytes(row.mtu)), length.eq(mtu_bytes(row.mtu)));
-        let overlong = form.is_read & too_long(transport.reth.length);
+        let overlong = (form.is_read | form.announces) & too_long(transport.reth.length);
+        let void = form.announces & (transport.reth.length.is_zero() | flow.generation.is_zero());
         let may_fetch = (form.is_read & row.remote_read) | (form.is_atomic & row.remote_atomic);
         let allowed = form.is_send | (form.is_write & row.remote_write) | may_fetch;
         let faults = [
-            (!unordered & (!in_turn | !sized | overlong), Status::InvalidRequest),
+            (!unordered & (!in_turn | !sized | overlong | void), Status::InvalidRequest),
             (!allowed, Status::RemoteAccess),
         ];
         let (header_bytes, slot_bits) = (packet.header_bytes(), log2(SLOT_BYTES));
@@ -140,15 +158,16 @@ pub fn responder(
                 .delayed("facts");
 
         // Second cycle: what becomes of it.
-        let (ahead, is_request) =
-            ((transport.psn - expected).when(!unordered), known & !form.is_notification);
+        let ahead = (transport.psn - expected).when(!unordered);
+        let is_request = known & !form.is_notification & (form.announces | !form.on_flow);
         let needs_buffer =
             status.is_zero() & ((form.is_send & form.first) | (form.is_write & form.has_immediate));
         let eager_full = is_context
             & (rings.eager_end - old.expected.low(INDEX_BITS))
                 .le(more.low(more_slots.width()).zext(INDEX_BITS));
-        let (is_next, lacks_buffer) =
-            (is_request & ahead.is_zero(), needs_buffer & (!rings.has_buffer | eager_full));
+        let is_next = is_request & ahead.is_zero();
+        let lacks_buffer =
+            needs_buffer & (!rings.has_buffer | eager_full | (form.announces & !vacant.0));
         let verdicts = [
             is_next & !lacks_buffer,
             is_next & lacks_buffer,
@@ -184,12 +203,13 @@ pub fn responder(
             msn: old.msn.plus(is_context.mux(not_ready, accepted & form.last)),
             refused: !accepted,
             message: accepted.mux(going_on, old.message),
+            announced: old.announced.map(|count| count.plus(accepted & form.announces)),
         };
         let naks = !unordered & (not_ready | (early & !old.refused));
-        let (outbox, source_box) = (Outbox::new("landing"), Outbox::new("source"));
+        let [outbox, source_box, report_box] = ["landing", "source", "report"].map(Outbox::new);
         engine.commit(
             flag("decided", rings.loaded, high()),
-            outbox.empty & source_box.empty,
+            outbox.empty & source_box.empty & report_box.empty,
             accepted | naks | (is_context & not_ready),
             state,
         );
@@ -230,10 +250,25 @@ pub fn responder(
         }
 
         let sound = accepted & status.is_zero();
+        let on_flow = |opcode| known & form.on_flow & transport.is(&[opcode]);
+        let arrival = Arrival {
+            announces: sound & form.announces,
+            brings: on_flow(Opcode::Expected),
+            probes: on_flow(Opcode::FlowProbe),
+            psn: flow,
+            held: held.0,
+            row: form.announces.mux(vacant.1, held.1),
+            announced: old
+                .announced
+                .map_or(low(), |count| (job.message - count).msb().delayed("announced")),
+            lane: row.lane.low(profile.lane_bits()),
+        };
+        take.drive(done & arrival.announces);
         let receives = sound & (form.is_send | form.has_immediate);
         let completion = Completion {
             queue: first_code([(receives, Queue::Receive)], Queue::Connection),
             index: message.index,
+            on_flow: form.announces,
             has_immediate: form.has_immediate,
             written: form.is_write,
             solicited: transport.solicited & !packet.raw,
@@ -256,7 +291,8 @@ pub fn responder(
             takes,
             ends_read: low(),
             completes: receives & form.last,
-            congested: is_request & !unordered & packet.congested,
+            congested: (is_request | arrival.brings) & !unordered & packet.congested,
+            reports: low(),
             completion,
             answer,
         };
@@ -289,27 +325,34 @@ pub fn responder(
             last: form.last,
             outcome,
         };
+        let lands = accepted | answer.acks | reads | arrival.probes | length.any();
         let sources = source_box.send(done & reads, (Source { reth: target, more }, operands));
         Accepted {
-            landings: outbox.send(done & (accepted | answer.acks | reads | length.any()), landing),
+            landings: outbox.send(done & lands, (landing, arrival)),
+            reports: report_box
+                .send(done & on_flow(Opcode::FlowReport), Report::of(engine.number, transport)),
             sources: sources.queue("sources", profile, profile.by_width(1, 64)),
             congested: (done & notified, engine.number),
         }
     })
 }
 
-fn form(Incoming { raw, transport, .. }: Incoming) -> Form {
+fn form(profile: &Profile, Incoming { raw, transport, .. }: Incoming) -> Form {
     use Opcode::*;
     let is = |opcodes: &[Opcode]| !raw & transport.is(opcodes);
     let (is_datagram, is_atomic) = (!raw & transport.is_datagram(), !raw & transport.is_atomic());
     let is_eager = is(&[Eager]);
+    let on_flow = !raw & transport.is_on_flow() & (profile.flows > 0);
+    let announces = on_flow & is(&[FlowRequest]);
     let only = raw
+        | on_flow
         | is_eager
         | is_datagram
         | is_atomic
         | is(&[SendOnly, SendOnlyImmediate, WriteOnly, WriteOnlyImmediate, ReadRequest]);
     Form {
         is_send: raw
+            | announces
             | is_eager
             | is_datagram
             | is(&[
@@ -332,6 +375,8 @@ fn form(Incoming { raw, transport, .. }: Incoming) -> Form {
         is_atomic,
         is_datagram,
         is_eager,
+        on_flow,
+        announces,
         is_notification: is(&[Congestion]),
         has_immediate: !raw & transport.has_immediate(),
         first: only | is(&[SendFirst, WriteFirst]),

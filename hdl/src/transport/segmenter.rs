@@ -4,11 +4,14 @@
 //! that fails here is reported to the completer, and a READ response that fails becomes a NAK. A frame
 //! or a datagram is over once it has been read, and after one fails, its connection sends no more.
 
+use tidewire_spec::Profile;
 use tidewire_spec::counters::Counter;
 use tidewire_spec::headers::CRC_BYTES;
 use tidewire_spec::headers::signals::Reth;
-use tidewire_spec::rings::{INDEX_BITS, MAX_FRAME_BYTES, Status};
-use tidewire_spec::wire::Opcode;
+use tidewire_spec::record::Code;
+use tidewire_spec::rings::{INDEX_BITS, MAX_FRAME_BYTES, Queue, Status};
+use tidewire_spec::tables::Mtu;
+use tidewire_spec::wire::{Opcode, PSN_BITS};
 
 use super::completer::{Note, NoteKind};
 use super::lanes::Passing;
@@ -16,7 +19,7 @@ use super::numbers::{mtu_bytes, offset_of};
 use super::replies::refusal;
 use super::reporter::Departure;
 use crate::context::Context;
-use crate::dma::{Access, Dma, LENGTH_BITS, List, Span, Transfer};
+use crate::dma::{Access, Dma, LENGTH_BITS, List, Purpose, Span, Transfer};
 use crate::link::{Framing, Outgoing, Transport};
 use crate::rtl::*;
 use crate::stream::{Fifo, Stream, round_robin};
@@ -53,8 +56,38 @@ bundle! {
         fresh: Sig,
         signalled: Sig,
         is_reply: Sig,
+        /// It is a flow's, and if `signalled` no packet but its end. From the requester: it opens one.
+        flow: Sig,
         /// It is no packet, but the close token: on its way to the completer, or at its end.
         close: Sig,
+    }
+}
+
+impl Kind {
+    /// The widths of the fields. As a value, it is a reliable request.
+    pub fn shape() -> Self {
+        let [unreliable, fresh, signalled, is_reply, flow, close] = [low(); 6];
+        Kind { framing: Framing::shape(), unreliable, fresh, signalled, is_reply, flow, close }
+    }
+}
+
+impl Segment {
+    /// A packet of `connection` that has no payload, and as yet no headers.
+    pub fn bare(profile: &Profile, connection: Sig) -> Self {
+        Segment {
+            connection,
+            lane: zero(profile.lane_bits()),
+            status: code(Status::Ok),
+            kind: Kind::shape(),
+            mtu: zero(Mtu::BITS),
+            packet: zero(PSN_BITS),
+            last: high(),
+            purpose: code(Purpose::Nothing),
+            list: List::of(blank()),
+            lkey: zero(32),
+            address: zero(64),
+            transport: Transport::shape(),
+        }
     }
 }
 
@@ -71,15 +104,10 @@ pub struct Sent {
     pub closed: Sig,
 }
 
-/// Takes `requests` and `replies` in turn.
-pub fn segmenter(
-    cx: &Context,
-    dma: &mut Dma,
-    requests: Stream<Segment>,
-    replies: Stream<Segment>,
-) -> Sent {
+/// Takes its `sources` in turn.
+pub fn segmenter(cx: &Context, dma: &mut Dma, sources: &[Stream<Segment>]) -> Sent {
     module("segmenter", || {
-        let segments = round_robin(&[requests, replies]).map(|next| next.item);
+        let segments = round_robin(sources).map(|next| next.item);
         let segments = segments
             .map(|segment| (segment, offset_of(segment.packet, segment.mtu)))
             .half("segment");
@@ -87,12 +115,15 @@ pub fn segmenter(
         let Segment { connection, status, kind, transport, .. } = segment;
         let is_long =
             |segment: Segment| !segment.last | segment.transport.reth.length.above(LONG_LOG2).any();
-        let uncharged = any([requests, replies, segments.with(segment)]
+        let uncharged = any(sources
+            .iter()
+            .chain(&[segments.with(segment)])
             .map(|stream| stream.valid & is_long(stream.data)));
+        // An expected packet has its offset where a RETH has its key.
         let reth = Reth {
-            address: transport.reth.address + offset.zext(64),
+            address: transport.reth.address + offset.when(!kind.flow).zext(64),
+            rkey: transport.reth.rkey | offset.when(kind.flow),
             length: transport.reth.length - offset,
-            ..transport.reth
         };
         let moves = status.is_zero() & !transport.is_bare();
         let length =
@@ -137,7 +168,7 @@ pub fn segmenter(
         let passing = Passing { charge, uncharged, backed_up };
 
         let (status, (transport, ((connection, kind), payload))) = loaded.data;
-        let (Kind { framing, unreliable, is_reply, close, .. }, index) =
+        let (Kind { framing, unreliable, is_reply, flow, close, .. }, index) =
             (kind, transport.aeth.msn.low(INDEX_BITS));
         let halted = Flags::new("halted", cx.profile.connections);
         let was_halted = unreliable & !kind.fresh & halted.read(connection);
@@ -148,11 +179,13 @@ pub fn segmenter(
         let departure = Departure {
             connection,
             status: (framing.raw & status.is(Status::Flushed)).mux(code(Status::Closed), status),
+            queue: flow.mux(code(Queue::FlowOut), code(Queue::Send)),
             index,
             urgent: framing.raw & transport.solicited,
         };
-        let departures =
-            departures.filter(unreliable & !was_halted & (status.any() | kind.signalled));
+        // What has flushed a flow is on its way to the reporter, and must not be overtaken.
+        let silent = was_halted | (flow & status.is(Status::Flushed));
+        let departures = departures.filter(unreliable & !silent & (status.any() | kind.signalled));
         let note = Note {
             connection,
             kind: close.mux(code(NoteKind::Close), code(NoteKind::Failed)),
@@ -171,7 +204,9 @@ pub fn segmenter(
             aeth: refusal(status, transport.aeth.msn),
             ..transport
         };
-        let send = !close & (!failed | (is_reply & !status.is(Status::Flushed)));
+        let send = !close
+            & !(flow & kind.signalled)
+            & (!failed | (is_reply & !status.is(Status::Flushed)));
         cx.count(Counter::TxCongestion, loaded.fire() & transport.is(&[Opcode::Congestion]));
         let packet = Outgoing {
             send,

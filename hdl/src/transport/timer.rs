@@ -29,6 +29,20 @@ pub fn wait_us(code: Sig, meaning: fn(u8) -> u32) -> Sig {
     pick(code, &(0..32).map(|code| lit(TIME_BITS, meaning(code))).collect::<Vec<_>>())
 }
 
+/// Whether any deadline has been `shown` since the last `start`, and the earliest. It is two cycles late.
+pub fn earliest((shown, deadline): (Sig, Sig), start: Sig) -> (Sig, Sig) {
+    let (known, earliest) = (reg("known", 1), reg("earliest", TIME_BITS));
+    let (shown, deadline) = (flag("shown", shown, high()), deadline.delayed("deadline"));
+    earliest.load(shown & (start | !known.q | (deadline - earliest.q).msb()), deadline);
+    known.next(shown | (known.q & !start));
+    (known.q, earliest.q)
+}
+
+/// The earlier of two such timers.
+pub fn earlier(one: (Sig, Sig), other: (Sig, Sig)) -> (Sig, Sig) {
+    (one.0 & (!other.0 | (one.1 - other.1).msb())).mux(one, other)
+}
+
 /// `sent` pulses when a timer may need starting, and `contested` is high while others want a visit.
 pub fn sweep(cx: &Context, sent: Sig, contested: Sig) -> Sweep {
     let bits = cx.profile.connection_bits();
@@ -37,14 +51,11 @@ pub fn sweep(cx: &Context, sent: Sig, contested: Sig) -> Sweep {
     module("sweep", || {
         let (row, active, patience) =
             (reg("row", bits), reg("active", 1), reg("patience", PATIENCE_LOG2));
-        let (known, earliest) = (reg("known", 1), reg("earliest", TIME_BITS));
         let tick = cx.now.q.bit(0).ne(cx.now.q.bit(0).delayed("tick"));
         let start = wire("start", 1);
-        let needed = flag(
-            "needed",
-            sent | restart.q | (known.q & cx.has_come(earliest.q) & !active.q),
-            start.q,
-        );
+        let (known, earliest) = earliest(running.q, start.q);
+        let needed =
+            flag("needed", sent | restart.q | (known & cx.has_come(earliest) & !active.q), start.q);
         start.drive(needed & tick & !active.q & rows.q.any());
 
         let visits = Stream::new(active.q & (!contested | patience.q.all()), row.q);
@@ -53,11 +64,6 @@ pub fn sweep(cx: &Context, sent: Sig, contested: Sig) -> Sweep {
         active.next(start.q | (active.q & !(visits.fire() & last)));
         patience.next(patience.q.plus(!patience.q.all()).when(active.q & !visits.fire()));
         cx.busy(needed | active.q);
-
-        let (shown, deadline) =
-            (flag("shown", running.q.0, high()), running.q.1.delayed("deadline"));
-        earliest.load(shown & (start.q | !known.q | (deadline - earliest.q).msb()), deadline);
-        known.next(shown | (known.q & !start.q));
-        Sweep { visits, next: (known.q, earliest.q), running, restart, rows }
+        Sweep { visits, next: (known, earliest), running, restart, rows }
     })
 }

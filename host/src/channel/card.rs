@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use tidewire_spec::registers::Interrupts;
 
-use super::{Device, Link, News};
+use super::{Device, Link, News, WRITES};
+use crate::connection::OWN_COMPLETIONS;
+use crate::ring::RingSpace;
 use crate::{
     Buffer, Card, Completion, CompletionQueue, Connection, Depth, Error, Exposed, Flags, Incoming,
     Listener, Options, RemoteBuffer, Request, Result, Rights, State, Work,
 };
 
-/// Room for WRITEs of the word, beside the messages.
-const WRITES: usize = 32;
 /// How long it sleeps on one card while it also watches another.
 const OTHER_CARDS: Duration = Duration::from_millis(1);
 
@@ -28,20 +28,19 @@ pub struct CardLink {
     queue: CompletionQueue,
     word: Exposed,
     peer: Option<Peer>,
-    /// The messages on its send ring.
-    sending: usize,
+    rings: Rc<RingSpace>,
 }
 
 impl CardLink {
     fn new(card: &Card, depth: usize, peer: Peer) -> Result<Self> {
-        let queue = card.completion_queue(2 * depth + WRITES + 2)?;
+        let queue = card.completion_queue(2 * depth + WRITES + OWN_COMPLETIONS)?;
         let connection = queue.connection(Depth { send: depth + WRITES, receive: depth })?;
         Ok(CardLink {
             connection,
             queue,
             word: card.expose(4, Rights::Write)?,
             peer: Some(peer),
-            sending: 0,
+            rings: card.rings.clone(),
         })
     }
 }
@@ -89,6 +88,10 @@ impl Link for CardLink {
         self.word.word(0)
     }
 
+    fn has_flows(&self) -> bool {
+        self.rings.device.sizes.packets
+    }
+
     fn open(&mut self, options: &Options, private_data: &[u8]) -> Result<()> {
         match self.peer.take().ok_or(Error::Invalid("a connection can be connected only once"))? {
             Peer::ToDial(peer) => self.connection.dial(peer, options, private_data),
@@ -104,14 +107,16 @@ impl Link for CardLink {
         _ = self.connection.post(Request::new(Work::Receive, buffer));
     }
 
-    fn send(&mut self, buffer: Buffer) {
-        self.sending += usize::from(self.connection.post(Request::new(Work::Send, buffer)).is_ok());
+    fn send(&mut self, buffer: Buffer, expected: bool) {
+        let work =
+            if expected && self.rings.flows.has_free() { Work::Expected } else { Work::Send };
+        _ = self.connection.post(Request::new(work, buffer));
     }
 
     fn write(&mut self, word: Option<(RemoteBuffer, u32)>) -> bool {
         let (place, value) = word.unwrap_or((RemoteBuffer { address: 0, key: 0 }, 0));
         let bytes = &value.to_le_bytes()[..if word.is_some() { 4 } else { 0 }];
-        let has_room = self.connection.sends_outstanding() < self.sending + WRITES;
+        let has_room = self.connection.inline_outstanding() < WRITES;
         let pushed = has_room
             && self.connection.push_inline(Work::Write(place), bytes, Flags::default()).is_ok();
         self.connection.submit();
@@ -122,10 +127,7 @@ impl Link for CardLink {
         let (state, succeeded) = (self.connection.state(), |done: &Completion| done.result.is_ok());
         match (std::iter::from_fn(|| self.queue.poll()).find(succeeded), state) {
             (Some(done), _) if done.work == Work::Receive => Some(News::Received(done.buffer)),
-            (Some(done), _) => {
-                self.sending -= 1;
-                Some(News::Sent(done.buffer))
-            }
+            (Some(done), _) => Some(News::Sent(done.buffer)),
             (None, State::Ended(failure)) => Some(News::Ended(failure)),
             (None, _) => None,
         }

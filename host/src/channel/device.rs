@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use crate::{Failure, Options, RemoteBuffer, Result};
 
+/// The most WRITEs of its peer's word that a link has on their way, beside its messages.
+pub(crate) const WRITES: usize = 32;
+
 /// Something that channels run on.
 pub trait Device {
     /// One reliable connection.
@@ -56,6 +59,11 @@ pub trait Link: Sized {
     /// What that holds.
     fn word(&self) -> u32;
 
+    /// Whether its device has flows, and resends by the round trip that it measures.
+    fn has_flows(&self) -> bool {
+        false
+    }
+
     /// Asks for the connection, or accepts the request for it.
     fn open(&mut self, options: &Options, private_data: &[u8]) -> Result<()>;
 
@@ -65,8 +73,8 @@ pub trait Link: Sized {
     /// Offers a buffer for a message. If the link has ended, that shows in its news.
     fn receive(&mut self, buffer: Self::Buffer);
 
-    /// Sends a buffer, likewise.
-    fn send(&mut self, buffer: Self::Buffer);
+    /// Sends a buffer, likewise. If it is `expected` and a flow is free, it goes on that.
+    fn send(&mut self, buffer: Self::Buffer, expected: bool);
 
     /// WRITEs a word, or no bytes. Returns false if it has no room now.
     fn write(&mut self, word: Option<(RemoteBuffer, u32)>) -> bool;

@@ -11,12 +11,16 @@ use crate::{Error, Failure, RemoteBuffer, Status};
 
 /// A reader that has more messages waiting announces its free buffers in at least so many steps a pool.
 const ANNOUNCEMENTS: u32 = 4;
+/// A shorter message would gain less on a flow than its announcement and its probe cost.
+const FLOW_BYTES: usize = 16 << 10;
 
 pub(super) struct Ends<L: Link> {
     pub link: L,
     /// What the peer has said, if it is a channel too.
     pub peer: Option<Hello>,
     pub max_message_bytes: usize,
+    /// Both ends have flows, for one job.
+    has_flows: bool,
     /// The tasks that wait to receive, and to take.
     pub wakers: [Option<Waker>; 2],
     options: ChannelOptions,
@@ -45,6 +49,7 @@ impl<L: Link> Ends<L> {
             link,
             peer: None,
             max_message_bytes: options.buffer_bytes,
+            has_flows: false,
             wakers: [None, None],
             options: *options,
             ended: None,
@@ -59,9 +64,16 @@ impl<L: Link> Ends<L> {
 
     pub fn meet(&mut self, peer: Option<Hello>) {
         self.peer = peer;
+        self.has_flows = peer.is_some_and(|peer| {
+            peer.flows && Some(peer.job_key) == self.options.job_key(&self.link)
+        });
         self.max_message_bytes = peer
             .iter()
             .fold(self.max_message_bytes, |own, peer| own.min(peer.buffer_bytes as usize));
+    }
+
+    pub fn is_for_flow(&self, length: usize) -> bool {
+        self.has_flows && length >= FLOW_BYTES
     }
 
     fn check_open(&self) -> ChannelResult<()> {
@@ -148,7 +160,7 @@ impl<L: Link> Ends<L> {
             return Err(error);
         }
         L::set_len(&mut buffer, length);
-        self.link.send(buffer);
+        self.link.send(buffer, self.is_for_flow(length));
         self.unacked += 1;
         Ok(())
     }

@@ -18,6 +18,7 @@ use std::task::{self, Poll};
 use std::time::Duration;
 
 pub use buffers::{Message, Outgoing};
+pub(crate) use device::WRITES;
 pub use device::{Device, Link, News};
 use ends::Ends;
 pub use error::{ChannelError, ChannelResult};
@@ -42,6 +43,11 @@ impl<D: Device> Channel<D> {
     /// Whether the peer is a channel too, and so announces its free buffers. If not, RNR does that job.
     pub fn has_credits(&self) -> bool {
         self.0.borrow().peer.is_some()
+    }
+
+    /// Whether a message of `length` goes on a flow if one is free, so that only its lost packets go again.
+    pub fn is_for_flow(&self, length: usize) -> bool {
+        self.0.borrow().is_for_flow(length)
     }
 
     fn block_on<T>(

@@ -13,16 +13,22 @@ use super::{Channel, ChannelResult, Device, Ends, Link};
 use crate::error::require;
 use crate::{Card, Options, RemoteBuffer, Result};
 
+/// However long the keepalive period.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(600);
+
 /// What one end of a channel is like. The two need not be alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChannelOptions {
-    /// The buffers in each of its two pools: up to 8,192.
+    /// The buffers in each of its two pools: up to 8,000.
     pub buffers: usize,
     /// The size of each: up to 2 GiB.
     pub buffer_bytes: usize,
     /// While a call is made or waits, the peer is tried this often. One that has gone is missed within three periods.
     pub keepalive: Duration,
-    /// Its connection. The ack timeout is cut to an eighth of `keepalive`, and RNR is retried for ever.
+    /// Long messages go on flows, if both ends are cards that have them, with one job key.
+    pub flows: bool,
+    /// Its connection. A card that has flows measures its own ack timeout; on any other device that
+    /// is cut to a tenth of `keepalive`. RNR is retried for ever, and no job key counts as zero.
     pub connection: Options,
 }
 
@@ -32,6 +38,7 @@ impl Default for ChannelOptions {
             buffers: 16,
             buffer_bytes: 128 << 10,
             keepalive: Duration::from_secs(1),
+            flows: true,
             connection: Options::default(),
         }
     }
@@ -39,7 +46,7 @@ impl Default for ChannelOptions {
 
 impl ChannelOptions {
     fn depth(&self) -> Result<usize> {
-        require((1..=8192).contains(&self.buffers), "a channel has from 1 to 8,192 buffers")?;
+        require((1..=8000).contains(&self.buffers), "a channel has from 1 to 8,000 buffers")?;
         require(
             (1..=MAX_MESSAGE_BYTES as usize).contains(&self.buffer_bytes),
             "a channel's buffers hold from 1 byte to 2 GiB",
@@ -48,8 +55,14 @@ impl ChannelOptions {
             .map(|()| self.buffers)
     }
 
+    /// The key of its flows on `link`, if it has any.
+    pub(super) fn job_key(&self, link: &impl Link) -> Option<u16> {
+        (self.flows && link.has_flows()).then_some(self.connection.job_key.unwrap_or(0))
+    }
+
     /// Makes the pools, and asks for the connection or accepts it.
     fn open<L: Link>(&self, link: L) -> ChannelResult<Ends<L>> {
+        let (job_key, adaptive) = (self.job_key(&link), link.has_flows());
         let (RemoteBuffer { address, key }, mut ends) = (link.word_place(), Ends::new(link, self)?);
         let hello = Hello {
             magic: HELLO_MAGIC,
@@ -57,9 +70,14 @@ impl ChannelOptions {
             buffers: self.buffers as u32,
             key,
             address,
+            job_key: job_key.unwrap_or(0),
+            flows: job_key.is_some(),
         };
-        let ack_timeout = self.connection.ack_timeout.min(self.keepalive / 8);
-        let options = Options { ack_timeout, rnr_retries: None, ..self.connection };
+        // The early resends and the eight timeouts, each of which may be rounded up, fit in two periods.
+        let longest = if adaptive { LONGEST_TIMEOUT } else { self.connection.ack_timeout };
+        let ack_timeout = longest.min(self.keepalive / 10);
+        let options =
+            Options { ack_timeout, adaptive, job_key, rnr_retries: None, ..self.connection };
         ends.link.open(&options, hello.to_words().map(u32::to_le_bytes).as_flattened())?;
         Ok(ends)
     }

@@ -4,11 +4,8 @@ use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use super::sys::{self, Buffer, Done, Id, QueuePair, event, status};
-use crate::channel::{Link, News};
+use crate::channel::{Link, News, WRITES};
 use crate::{Error, Failure, Options, RemoteBuffer, Result, Status};
-
-/// Room for WRITEs of the word, beside the messages.
-const WRITES: usize = 32;
 
 pub struct VerbsLink {
     pair: QueuePair,
@@ -77,7 +74,7 @@ impl Link for VerbsLink {
         }
     }
 
-    fn send(&mut self, buffer: Buffer) {
+    fn send(&mut self, buffer: Buffer, _expected: bool) {
         if self.pair.send(buffer).is_err() {
             self.end(Status::BadDescriptor);
         }

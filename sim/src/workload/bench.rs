@@ -34,6 +34,10 @@ pub struct Bench {
     pub latency: bool,
     /// Each connection's limit, in bits a second.
     pub rate_limit: Option<u64>,
+    /// The messages that each connection has in flight. By default, enough to fill the link.
+    pub buffers: Option<usize>,
+    /// Channels send every message the ordinary way, not on flows.
+    pub go_back_n: bool,
 }
 
 impl Bench {
@@ -47,6 +51,8 @@ impl Bench {
             both_ways: false,
             latency: false,
             rate_limit: None,
+            buffers: None,
+            go_back_n: false,
         }
     }
 }
@@ -89,7 +95,17 @@ pub fn bench(
     what: Bench,
     mut watch: impl FnMut(&Progress) -> std::io::Result<()>,
 ) -> Result<Report, Error> {
-    let Bench { operation, size, count, connections, both_ways, latency, rate_limit } = what;
+    let Bench {
+        operation,
+        size,
+        count,
+        connections,
+        both_ways,
+        latency,
+        rate_limit,
+        buffers,
+        go_back_n,
+    } = what;
     let last = testbed.cards.len() - 1;
     let routes: Vec<_> = (0..last)
         .flat_map(|card| [[card, last], [last, card]].into_iter().take(1 + usize::from(both_ways)))
@@ -108,7 +124,12 @@ pub fn bench(
         !latency || (connections == 1 && routes.len() == 1),
         "latency is measured on one connection, one way".into(),
     )?;
-    let depth = ((IN_FLIGHT.0 / size.max(1)).min(IN_FLIGHT.1) / connections).max(2);
+    require(
+        buffers.is_none_or(|count| (1..=IN_FLIGHT.1).contains(&count)),
+        "buffers go from 1 to 1,024".into(),
+    )?;
+    let depth =
+        buffers.unwrap_or(((IN_FLIGHT.0 / size.max(1)).min(IN_FLIGHT.1) / connections).max(2));
     let depth = if latency { 1 } else { depth.min(count.div_ceil(connections as u64) as usize) };
     require(
         depth * connections * size * routes.len() <= MOST_BYTES,
@@ -116,7 +137,15 @@ pub fn bench(
     )?;
 
     let flow = |&route| {
-        let shape = Shape { operation, route, message_bytes: size, connections, depth, rate_limit };
+        let shape = Shape {
+            operation,
+            route,
+            message_bytes: size,
+            connections,
+            depth,
+            rate_limit,
+            flows: !go_back_n,
+        };
         let pattern = |size| Pattern { size, count, expected: vec![0; size] };
         Ok::<Box<dyn Traffic>, Error>(match operation {
             Operation::Packet => {

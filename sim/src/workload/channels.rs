@@ -24,6 +24,13 @@ struct Ends {
     next: Option<Outgoing>,
 }
 
+impl Ends {
+    /// What a message of `length` is on the wire.
+    fn way(&self, length: usize) -> Operation {
+        if self.writer.is_for_flow(length) { Operation::Channel } else { Operation::Send }
+    }
+}
+
 /// Each message goes on the next channel that has a free buffer.
 pub(super) struct Channels<'a, M> {
     messages: M,
@@ -41,16 +48,19 @@ fn unless_blocked<T>(outcome: Result<T, ChannelError>) -> Result<Option<T>, Chan
 
 impl<'a, M: Messages> Channels<'a, M> {
     pub fn new(testbed: &'a Testbed, shape: Shape, messages: M) -> Result<Self, Error> {
-        let Shape { route: [from, to], message_bytes, connections, depth, rate_limit, .. } = shape;
+        let Shape {
+            route: [from, to], message_bytes, connections, depth, rate_limit, flows, ..
+        } = shape;
         if rate_limit.is_some() {
             return Err(Error::Invalid("a channel has no rate limit".into()));
         }
         let connection = testbed.options(connections);
-        let keepalive = ChannelOptions::default().keepalive.max(8 * connection.ack_timeout);
+        let keepalive = ChannelOptions::default().keepalive.max(10 * connection.ack_timeout);
         let options = ChannelOptions {
             buffers: depth.min(MOST_BUFFERS),
             buffer_bytes: message_bytes.max(1),
             keepalive,
+            flows,
             connection,
         };
         let (listener, patience) =
@@ -127,7 +137,7 @@ impl<M: Messages> Traffic for Channels<'_, M> {
                 self.tally.count(
                     message.len(),
                     self.testbed.simulation.now() - sent,
-                    self.testbed.wire_ps(Operation::Send, message.len()),
+                    self.testbed.wire_ps(ends.way(message.len()), message.len()),
                 );
             }
             if ends.next.is_none() {

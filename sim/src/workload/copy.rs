@@ -9,7 +9,7 @@ use crate::Error;
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// With the chunk's size, all the memory that a copy takes at each end.
-const CHUNKS_IN_FLIGHT: usize = 8;
+const CHUNKS_IN_FLIGHT: usize = 16;
 
 struct Stream<R, W> {
     source: R,
@@ -43,6 +43,7 @@ pub fn copy(
         operation,
         route: [0, 1],
         rate_limit: None,
+        flows: true,
         message_bytes: CHUNK_BYTES,
         connections: 1,
         depth: CHUNKS_IN_FLIGHT,

@@ -43,6 +43,8 @@ pub(super) struct Shape {
     pub operation: Operation,
     /// The card whose host has the data, and the one whose host gets it.
     pub route: [usize; 2],
+    /// Channels may use flows.
+    pub flows: bool,
     pub rate_limit: Option<u64>,
     pub message_bytes: usize,
     pub connections: usize,
@@ -80,6 +82,7 @@ impl<'a, M: Messages> Flow<'a, M> {
             message_bytes,
             connections: count,
             depth,
+            ..
         } = shape;
         let [active, passive] = if operation.is_fetch() { [to, from] } else { [from, to] }
             .map(|card| &testbed.cards[card]);
@@ -194,7 +197,7 @@ impl<M: Messages> Traffic for Flow<'_, M> {
             }
             self.outstanding -= 1;
             match done.work {
-                Work::Send | Work::SendTo(_) | Work::CompareSwap { .. } => {}
+                Work::Send | Work::Expected | Work::SendTo(_) | Work::CompareSwap { .. } => {}
                 Work::FetchAdd(..) => {
                     self.messages.consume(done.id, &done.original().unwrap_or(0).to_le_bytes())?
                 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 use tidewire_host::{Card, Counter, Mtu, Options};
-use tidewire_spec::headers::{Aeth, CRC_BYTES, EXTENSION_AT, Reth};
+use tidewire_spec::headers::{Aeth, CRC_BYTES, EXTENSION_AT, JobHeader, Reth};
 use tidewire_spec::record::Record;
 
 use super::Operation;
@@ -127,7 +127,7 @@ impl Testbed {
         }
     }
 
-    /// The time that the frames with a message's payload take up on the wire.
+    /// The time that the frames with a message's payload take up on the wire. A channel's is on a flow.
     pub(super) fn wire_ps(&self, operation: Operation, bytes: usize) -> u64 {
         let (profile, mtu) = (self.simulation.0.borrow().config.profile, self.mtu.bytes());
         let packets = bytes.div_ceil(mtu).max(1);
@@ -136,6 +136,7 @@ impl Testbed {
                 Operation::Write if packet == 0 => Reth::BYTES,
                 Operation::Read if packet == 0 || packet + 1 == packets => Aeth::BYTES,
                 Operation::Atomic => Aeth::BYTES,
+                Operation::Channel => JobHeader::BYTES,
                 _ => 0,
             };
             EXTENSION_AT

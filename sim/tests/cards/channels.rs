@@ -20,7 +20,13 @@ at_both_widths!(
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 fn options(pair: &Pair, buffers: usize, buffer_bytes: usize) -> ChannelOptions {
-    ChannelOptions { buffers, buffer_bytes, keepalive: 100 * MILLISECOND, connection: pair.options }
+    ChannelOptions {
+        buffers,
+        buffer_bytes,
+        keepalive: 100 * MILLISECOND,
+        flows: true,
+        connection: pair.options,
+    }
 }
 
 fn server() -> SocketAddrV4 {
@@ -99,7 +105,7 @@ fn errors_say_which() {
             .err()
             .unwrap()
             .to_string()
-            .contains("from 1 to 8,192")
+            .contains("from 1 to 8,000")
     );
     let [near, far] = connect(&pair, [options(&pair, 2, 100), options(&pair, 2, 10)]);
     assert!(matches!(far.try_receive(), Err(ChannelError::WouldBlock)));

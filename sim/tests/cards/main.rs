@@ -5,6 +5,7 @@ mod contexts;
 mod control;
 mod datagrams;
 mod errors;
+mod flows;
 mod interop;
 mod lanes;
 mod link;

@@ -1,0 +1,92 @@
+//! Takes each expected message from the requester's packets, as its announcement first goes by.
+//!
+//! That announcement waits here for its flow to be set up, and a close token for its connection's
+//! flows to be dropped. All else passes straight through.
+
+use tidewire_spec::flows::FLOWS;
+use tidewire_spec::flows::signals::FlowPsn;
+
+use crate::context::Context;
+use crate::dma::List;
+use crate::link::job_of;
+use crate::rtl::*;
+use crate::stream::Stream;
+use crate::table::Records;
+use crate::transport::segmenter::{Kind, Segment};
+
+bundle! {
+    /// What a flow sends.
+    pub struct Message {
+        connection: Sig,
+        lane: Sig,
+        mtu: Sig,
+        purpose: Sig,
+        list: List,
+        lkey: Sig,
+        address: Sig,
+        length: Sig,
+        number: Sig,
+        generation: Sig,
+        /// The flow and generation of the connection's last message, which goes first.
+        after: [Sig; 2],
+    }
+}
+
+/// The sender's side.
+pub struct Intake {
+    /// The requester's packets.
+    pub segments: Stream<Segment>,
+    /// Each flow's message.
+    pub messages: Records<Message>,
+    /// Each flow that has a new one.
+    pub opens: Stream<Sig>,
+    /// Must pulse once that has been set up, or once the closing connection has no flow left.
+    pub served: Wire,
+    /// Pulses, with its flow, as an announcement goes on. Its packets may follow.
+    pub announced: (Sig, Sig),
+    /// High while a close token waits, with its connection.
+    pub closing: (Sig, Sig),
+}
+
+/// Watches the requester's `segments`.
+pub fn intake(cx: &Context, segments: Stream<Segment>) -> Intake {
+    module("intake", || {
+        let Segment {
+            connection, lane, mtu, purpose, list, lkey, address, kind, transport, ..
+        } = segments.data;
+        let job = job_of(transport.reth);
+        let [own, after] = [job.offset, transport.operand].map(decode::<FlowPsn<Sig>>);
+        let message = Message {
+            connection,
+            lane,
+            mtu,
+            purpose,
+            list,
+            lkey,
+            address,
+            length: transport.reth.length,
+            number: job.message,
+            generation: own.generation,
+            after: [after.flow, after.generation],
+        };
+        let (messages, served) =
+            (Records::new("messages", &cx.profile, message, FLOWS), wire("served", 1));
+
+        let [stored, opened, free] = ["stored", "opened", "free"].map(|name| reg(name, 1));
+        let writes = Stream::new(segments.valid & kind.flow & !stored.q, (own.flow, message));
+        messages.write(writes);
+        let opens = Stream::new(stored.q & !opened.q, own.flow);
+        let out = segments.gate(free.q | !(kind.flow | kind.close));
+        for (step, taken) in [(stored, writes.fire()), (opened, opens.fire()), (free, served.q)] {
+            step.next((step.q | taken) & !out.fire());
+        }
+        Intake {
+            segments: out.map(|segment| Segment { kind: Kind { flow: low(), ..kind }, ..segment }),
+            messages,
+            opens,
+            served,
+            announced: (out.fire() & kind.flow, own.flow),
+            closing: (segments.valid & kind.close & !free.q, connection),
+        }
+    })
+}

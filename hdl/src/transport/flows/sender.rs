@@ -1,0 +1,284 @@
+//! Sends expected messages, probes for what has been lost, and sends only that again.
+//!
+//! A connection's messages start in order, and repairs go first. A probe follows the packets that it
+//! asks about far enough behind that it overtakes none. A visit sends at most one packet, and takes
+//! five cycles on a wide profile. One that finds no room changes nothing, and is made again.
+
+use tidewire_spec::counters::Counter;
+use tidewire_spec::flows::signals::FlowPsn;
+use tidewire_spec::flows::{FIRST_GRANT_PACKETS, FLOWS, GRANT_PACKETS, REPORT_PACKETS, Verdict};
+use tidewire_spec::headers::signals::{Aeth, JobHeader, Reth};
+use tidewire_spec::rings::Status;
+use tidewire_spec::wire::{Opcode, PSN_BITS};
+
+use super::intake::intake;
+use super::laps::{Visited, laps};
+use super::reports::Report;
+use super::{WORD_BITS, WORD_LOG2};
+use crate::context::{Context, TIME_BITS};
+use crate::link::{Transport, job_reth};
+use crate::rtl::*;
+use crate::stream::{Outbox, Stream, round_robin};
+use crate::table::{Engine, Mirror, highest};
+use crate::transport::lanes::Lanes;
+use crate::transport::numbers::last_packet;
+use crate::transport::pacer::Pace;
+use crate::transport::round_trip::Known;
+use crate::transport::segmenter::{Kind, Segment};
+
+/// A probe waits until so many more packets have gone, or else for a round trip.
+const REORDER_PACKETS: usize = 24;
+/// A flow keeps 2^this reports' holes. It hears of any others again.
+const REPAIRS_LOG2: usize = 4;
+/// The wait for an answer doubles with every other probe. A flow gives up when a count of this width is full.
+const PROBE_BITS: usize = 6;
+
+bundle! {
+    struct State {
+        /// The connection's last message has all been sent once.
+        started: Sig,
+        /// The first packet that has never been sent, and the first word that is not granted, or zero.
+        next: Sig,
+        granted: Sig,
+        /// Its queue of repairs.
+        head: Sig,
+        tail: Sig,
+        probe: Probe,
+        whole: Sig,
+    }
+
+    struct Probe {
+        /// One is needed, for the packets before `until`.
+        armed: Sig,
+        until: Sig,
+        /// It has been sent, and so many before it have had no answer.
+        sent: Sig,
+        unanswered: Sig,
+        /// The time, and the count of all packets, from which it waits.
+        since: Sig,
+        mark: Sig,
+    }
+}
+
+/// What the sender must heed.
+pub struct Surroundings<'a> {
+    pub paces: &'a Mirror<Pace>,
+    pub trips: &'a Mirror<Known>,
+    /// Pulses when a pace or a round trip may have changed.
+    pub changed: Sig,
+}
+
+/// Returns the requester's `segments`, its own, and its next timer. `reports` are the peers'.
+pub fn sender(
+    cx: &Context,
+    (lanes, Surroundings { paces, trips, changed }): (&Lanes, Surroundings),
+    segments: Stream<Segment>,
+    reports: Stream<Report>,
+) -> ([Stream<Segment>; 2], (Sig, Sig)) {
+    let profile = &cx.profile;
+    module("sender", || {
+        let (intake, active, stir) = (intake(cx, segments), reg("active", FLOWS), wire("stir", 1));
+        let laps = laps(cx, active.q, stir.q | changed | intake.announced.0, intake.closing.0);
+        let events = round_robin(&[laps.turns, reports.with(reports.data.flow), intake.opens])
+            .map(|next| (next.item, (next.source, reports.data)));
+        let (count, queue) = (reg("packets", 8), zero(REPAIRS_LOG2 + 1));
+        let probe = Probe {
+            armed: low(),
+            until: zero(PSN_BITS),
+            sent: low(),
+            unanswered: zero(PROBE_BITS),
+            since: zero(TIME_BITS),
+            mark: count.q,
+        };
+        let shape = State {
+            started: low(),
+            next: zero(PSN_BITS),
+            granted: zero(WORD_BITS),
+            head: queue,
+            tail: queue,
+            probe,
+            whole: low(),
+        };
+        let engine = Engine::without_settings(cx, FLOWS, shape, events);
+        let (flow, (source, report), old) = (engine.number, engine.event, engine.row.state);
+        let [turn, reported, opens] = [0, 1, 2].map(|bit| source.bit(bit));
+        // A message has more words than a state, so both stand from here.
+        let (message, loaded) = intake.messages.read(engine.starting.0, engine.starting.1);
+        let second = flag("second", loaded, high());
+        let third = flag("third", second, high());
+
+        // First cycle: where the flow stands.
+        let (pace, known) =
+            (paces.read((loaded, message.connection)), trips.read((loaded, message.connection)));
+        let slot = |index: Sig| cat([index.low(REPAIRS_LOG2), flow]);
+        let repairs = Ram::new("repairs", [report.word, report.holes], FLOWS << REPAIRS_LOG2);
+        let [word, holes] = repairs.read(loaded, slot(old.head));
+        // Each flow's generation until it has sent its message once, and then zero.
+        let streaming = Ram::new("streaming", message.generation, FLOWS);
+        let is_active = |flow: Sig| pick(flow, &active.q.chunks(1));
+        let [earlier, its_generation] = message.after;
+        let facts = [
+            is_active(flow),
+            !is_active(earlier)
+                | its_generation.is_zero()
+                | streaming.read_now(earlier).ne(its_generation),
+            intake.closing.0,
+            intake.closing.1.eq(message.connection),
+            report.connection.eq(message.connection)
+                & report.generation.eq(message.generation)
+                & report.number.eq(message.number),
+            last_packet(message.length, message.mtu),
+            cx.now.q,
+        ];
+        let [in_use, may_start, closing, is_closed, is_meant, last, now] =
+            facts.sampled("facts", loaded);
+
+        // Second cycle: what it has to send, and how long its probe waits.
+        let (patience, tries) = (known.patience_us(profile).zext(TIME_BITS), old.probe.unanswered);
+        let doublings = (tries.bits(1..4) | tries.above(4).any().fill(3)).zext(4).plus(tries.msb());
+        let within_grant = old.granted.any().mux(
+            old.next.above(WORD_LOG2).lt(old.granted),
+            !known.wary & old.next.lt(FIRST_GRANT_PACKETS),
+        );
+        let lowest = holes & (zero(REPORT_PACKETS) - holes);
+        let measured = [
+            old.next.le(last),
+            old.next.eq(last),
+            within_grant,
+            old.probe.since + old.probe.sent.mux(patience.shift_left(doublings), patience >> 1),
+            !old.probe.sent & (count.q - old.probe.mark).ge(REORDER_PACKETS),
+            cat([!highest(cat(holes.chunks(1).into_iter().rev())), word]),
+            holes & !lowest,
+        ];
+        let [has_more, is_last, within_grant, deadline, outrun, lost, still_lost] =
+            measured.delayed("measured");
+
+        // Third cycle: whether it may.
+        let (lane, outbox) = (message.lane, Outbox::new("segment"));
+        let in_lane = pick(lane, &lanes.eligible.q.chunks(1)) & !lanes.is_paused(lane);
+        let chances = [
+            outbox.empty,
+            in_lane,
+            lanes.open.q,
+            outrun | !(now - deadline).msb(),
+            lost.lt(old.next),
+        ];
+        let [has_box, in_lane, is_open, is_due, was_sent] = chances.sampled("chances", third);
+
+        // Fourth cycle: what it does.
+        let (working, started) = (turn & in_use & !closing, old.started | may_start);
+        let has_repair = old.head.ne(old.tail);
+        let is_over = old.whole | (old.probe.sent & is_due & tries.all());
+        let wants_probe = old.probe.armed & is_due & !has_repair;
+        let streams = started & has_more & within_grant;
+        let wants = working & !is_over & (wants_probe | (!pace.held & (has_repair | streams)));
+        let sends = wants & has_box & in_lane & is_open;
+        let (probes, repairs_one) = (sends & wants_probe, sends & has_repair);
+        let (sends_new, ends) = (sends & !wants_probe & !has_repair, working & is_over & has_box);
+
+        let heard = reported & in_use & is_meant;
+        let (granted, unknown) = (
+            heard & report.verdict.is(Verdict::Granted),
+            heard & report.verdict.is(Verdict::Unknown),
+        );
+        let queues = granted & report.holes.any() & !(old.tail - old.head).msb();
+        let next = old.next.plus(sends_new);
+        // A long message probes four times in a grant, which is how the grant moves on.
+        let interval = log2(profile.by_width(FIRST_GRANT_PACKETS, GRANT_PACKETS) / 4);
+        let arms = (sends_new
+            & !old.probe.sent
+            & (is_last | (!old.probe.armed & old.next.low(interval).all())))
+            | (working & started & has_more & !within_grant & !old.probe.armed)
+            | (granted & old.probe.sent);
+        let (since, mark) =
+            (arms | probes | repairs_one).mux((now, count.q), (old.probe.since, old.probe.mark));
+        let probe = Probe {
+            armed: old.probe.armed | arms,
+            until: arms.mux(next, old.probe.until),
+            sent: probes | (old.probe.sent & !granted),
+            // A receiver that has no buffer yet is waited for, at some distance.
+            unanswered: (unknown & tries.above(4).any())
+                .mux(lit(PROBE_BITS, 15), tries.plus(probes & old.probe.sent).when(!granted)),
+            since,
+            mark,
+        };
+        let state = State {
+            started,
+            next,
+            granted: granted.mux(report.granted, old.granted),
+            head: old.head.plus(repairs_one & still_lost.is_zero()),
+            tail: old.tail.plus(queues),
+            probe,
+            whole: old.whole | (heard & report.verdict.is(Verdict::Whole) & !has_more),
+        };
+        let changes = opens | heard | sends | arms | (working & !old.started & may_start);
+        let fresh = State { started: may_start, ..old.zeroed() };
+        engine.commit(flag("decided", third, high()), high(), changes, opens.mux(fresh, state));
+
+        let done = engine.done;
+        repairs.write(
+            done & (queues | repairs_one),
+            slot(queues.mux(old.tail, old.head)),
+            queues.mux([report.word, report.holes], [word, still_lost]),
+        );
+        streaming.write(
+            done & (opens | (sends_new & is_last)),
+            flow,
+            message.generation.when(opens),
+        );
+        let only = |(pulse, flow): (Sig, Sig)| pulse.zext(FLOWS).shift_left(flow);
+        let leaves = ends | opens | (turn & closing & is_closed);
+        active.next((active.q & !only((done & leaves, flow))) | only(intake.announced));
+        let carries = sends_new | (repairs_one & was_sent);
+        count.load(done & carries, count.q + 1);
+        cx.count(Counter::Retransmitted, done & repairs_one & was_sent);
+        cx.count(Counter::FlowTimeouts, done & probes & old.probe.sent);
+
+        stir.drive(done & (changes | (working & is_over)));
+        intake.served.drive((done & opens) | (intake.closing.0 & laps.complete));
+        let visited = Visited {
+            stays: wants & in_lane,
+            sent: sends,
+            wanting: wants.zext(profile.lanes).shift_left(lane),
+            timed: working & old.probe.armed & !has_repair,
+            deadline,
+        };
+        laps.visited.drive((done & turn, visited));
+        lanes.backlog[2].drive(laps.backlog);
+
+        let packet = has_repair.mux(lost, old.next).when(carries);
+        let (sequence, generation) = (packet.low(log2(GRANT_PACKETS)), message.generation);
+        let job = JobHeader {
+            message: message.number,
+            offset: old.probe.until.when(probes).zext(32),
+            ..blank()
+        };
+        let segment = Segment {
+            connection: message.connection,
+            lane,
+            status: code(Status::RetriesExceeded).when(ends & !old.whole),
+            kind: Kind {
+                unreliable: high(),
+                fresh: high(),
+                flow: high(),
+                signalled: ends,
+                ..Kind::shape()
+            },
+            mtu: message.mtu,
+            packet,
+            last: packet.eq(last),
+            purpose: message.purpose,
+            list: message.list,
+            lkey: message.lkey,
+            address: message.address,
+            transport: Transport {
+                opcode: carries.mux(code(Opcode::Expected), code(Opcode::FlowProbe)),
+                psn: encode(FlowPsn { sequence, generation, flow }).low(PSN_BITS),
+                reth: Reth { length: message.length, ..job_reth(job) },
+                aeth: Aeth { msn: flow.zext(PSN_BITS), ..blank() },
+                ..Transport::shape()
+            },
+        };
+        ([intake.segments, outbox.send(done & (carries | probes | ends), segment)], laps.next_timer)
+    })
+}
