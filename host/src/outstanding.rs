@@ -97,15 +97,18 @@ impl Requests {
 
     /// Ends every request, once the card has let go of the connection. Returns its receive ring.
     pub fn flush(&mut self, queue: &Queue) -> Option<Rc<Receives>> {
-        if let Some(expected) = self.expected.take() {
-            let (sends, receives) = expected.flush(&queue.space.flows);
-            sends.for_each(|(request, status)| self.deliver_sent(Some(request), status, queue));
-            receives.for_each(|entry| self.deliver_received(entry, queue));
+        let (mut expected, pool) = (self.expected.take().unwrap_or_default(), &queue.space.flows);
+        while let Some(request) = expected.abandon_acked() {
+            let cause = expected.abandon(&request, pool);
+            self.deliver_sent(Some(request), cause.unwrap_or(Status::Flushed), queue);
         }
         while !self.sends.requests.is_empty() {
-            let (request, status) = (self.pop_send(queue), self.culprit.take());
-            self.deliver_sent(request, status.unwrap_or(Status::Flushed), queue);
+            let request = self.pop_send(queue);
+            let on_flow = request.as_ref().and_then(|request| expected.abandon(request, pool));
+            let cause = self.culprit.take().or(on_flow);
+            self.deliver_sent(request, cause.unwrap_or(Status::Flushed), queue);
         }
+        expected.abandon_receives().for_each(|entry| self.deliver_received(entry, queue));
         self.receives.take()
     }
 

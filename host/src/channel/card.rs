@@ -92,6 +92,10 @@ impl Link for CardLink {
         self.rings.device.sizes.packets
     }
 
+    fn has_free_flow(&self) -> bool {
+        self.rings.flows.has_free()
+    }
+
     fn open(&mut self, options: &Options, private_data: &[u8]) -> Result<()> {
         match self.peer.take().ok_or(Error::Invalid("a connection can be connected only once"))? {
             Peer::ToDial(peer) => self.connection.dial(peer, options, private_data),
@@ -109,7 +113,7 @@ impl Link for CardLink {
 
     fn send(&mut self, buffer: Buffer, expected: bool) {
         let work =
-            if expected && self.rings.flows.has_free() { Work::Expected } else { Work::Send };
+            if expected { Work::Expected } else { Work::Send };
         _ = self.connection.post(Request::new(work, buffer));
     }
 

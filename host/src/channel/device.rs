@@ -64,6 +64,11 @@ pub trait Link: Sized {
         false
     }
 
+    /// Whether one of them is free.
+    fn has_free_flow(&self) -> bool {
+        false
+    }
+
     /// Asks for the connection, or accepts the request for it.
     fn open(&mut self, options: &Options, private_data: &[u8]) -> Result<()>;
 
@@ -73,7 +78,7 @@ pub trait Link: Sized {
     /// Offers a buffer for a message. If the link has ended, that shows in its news.
     fn receive(&mut self, buffer: Self::Buffer);
 
-    /// Sends a buffer, likewise. If it is `expected` and a flow is free, it goes on that.
+    /// Sends a buffer, likewise. An `expected` one takes a free flow.
     fn send(&mut self, buffer: Self::Buffer, expected: bool);
 
     /// WRITEs a word, or no bytes. Returns false if it has no room now.

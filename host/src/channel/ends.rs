@@ -12,7 +12,7 @@ use crate::{Error, Failure, RemoteBuffer, Status};
 /// A reader that has more messages waiting announces its free buffers in at least so many steps a pool.
 const ANNOUNCEMENTS: u32 = 4;
 /// A shorter message would gain less on a flow than its announcement and its probe cost.
-const FLOW_BYTES: usize = 16 << 10;
+const FLOW_BYTES: usize = 32 << 10;
 
 pub(super) struct Ends<L: Link> {
     pub link: L,
@@ -32,6 +32,8 @@ pub(super) struct Ends<L: Link> {
     /// Buffers ever taken and not given back unsent, which wraps, and messages that have not been acked.
     taken: u32,
     unacked: usize,
+    /// The last message was one for a flow.
+    wants_flows: bool,
 
     arrived: VecDeque<L::Buffer>,
     /// Buffers ever given back, and how many of them the peer has been told of. Both wrap.
@@ -56,6 +58,7 @@ impl<L: Link> Ends<L> {
             free,
             taken: 0,
             unacked: 0,
+            wants_flows: false,
             arrived: VecDeque::with_capacity(options.buffers),
             freed: 0,
             announced: 0,
@@ -133,9 +136,16 @@ impl<L: Link> Ends<L> {
         self.peer.is_none_or(|peer| self.taken.wrapping_sub(self.link.word()) < peer.buffers)
     }
 
+    /// Under loss, a long message that went the ordinary way would hold up all behind it. So when flows
+    /// have run out, a writer of such messages waits for those that it has on their way.
+    fn may_take(&self) -> bool {
+        let waits = self.wants_flows && self.unacked > 0 && !self.link.has_free_flow();
+        !self.free.is_empty() && self.has_credit() && !waits
+    }
+
     /// Whether `receive` and `take` would each return at once.
     pub fn readiness(&self) -> [bool; 2] {
-        [!self.arrived.is_empty(), !self.free.is_empty() && self.has_credit()]
+        [!self.arrived.is_empty(), self.may_take()]
             .map(|ready| ready || self.ended.is_some())
     }
 
@@ -143,7 +153,7 @@ impl<L: Link> Ends<L> {
         self.advance();
         self.check_open()?;
         let mut buffer =
-            self.has_credit().then(|| self.free.pop()).flatten().ok_or(ChannelError::WouldBlock)?;
+            self.may_take().then(|| self.free.pop()).flatten().ok_or(ChannelError::WouldBlock)?;
         self.taken = self.taken.wrapping_add(1);
         L::set_len(&mut buffer, self.max_message_bytes);
         Ok(buffer)
@@ -160,7 +170,8 @@ impl<L: Link> Ends<L> {
             return Err(error);
         }
         L::set_len(&mut buffer, length);
-        self.link.send(buffer, self.is_for_flow(length));
+        self.wants_flows = self.is_for_flow(length);
+        self.link.send(buffer, self.wants_flows && self.link.has_free_flow());
         self.unacked += 1;
         Ok(())
     }

@@ -92,26 +92,25 @@ impl Expected {
         self.inbound.pop_front_if(|(_, under_way)| !*under_way).map(|(entry, _)| entry)
     }
 
-    /// Once the card has let go of the connection: frees its flows, and returns the requests that
-    /// have been acked and the receives, none of which has succeeded.
-    pub fn flush(
-        self,
-        pool: &FlowPool,
-    ) -> (impl Iterator<Item = (Request, Status)>, impl Iterator<Item = rings::Completion>) {
-        let cause = |status| if status == Status::Ok { Status::Flushed } else { status };
-        for (flow, _) in self.outbound.iter().filter(|(_, end)| *end != Some(Status::Ok)) {
-            pool.give(*flow);
+    /// Once the card has let go of the connection: takes the oldest request that has been acked.
+    pub fn abandon_acked(&mut self) -> Option<Request> {
+        self.acked.pop_front()
+    }
+
+    /// Likewise, for each request in turn: frees its flow, and returns how that has failed, if it has.
+    pub fn abandon(&mut self, request: &Request, pool: &FlowPool) -> Option<Status> {
+        let (flow, end) = self.outbound.pop_front_if(|_| request.work == Work::Expected)?;
+        if end != Some(Status::Ok) {
+            pool.give(flow);
         }
-        let mut ends = self.outbound.into_iter().map(|(_, end)| end);
-        let sends = self.acked.into_iter().map(move |request| {
-            let end = (request.work == Work::Expected).then(|| ends.next()).flatten().flatten();
-            (request, cause(end.unwrap_or(Status::Ok)))
-        });
-        let receives = self.inbound.into_iter();
-        (
-            sends,
-            receives
-                .map(move |(entry, _)| rings::Completion { status: cause(entry.status), ..entry }),
-        )
+        end.filter(|&status| status != Status::Ok)
+    }
+
+    /// Likewise: the receives that are left, none of which has succeeded.
+    pub fn abandon_receives(self) -> impl Iterator<Item = rings::Completion> {
+        self.inbound.into_iter().map(|(entry, _)| match entry.status {
+            Status::Ok => rings::Completion { status: Status::Flushed, ..entry },
+            _ => entry,
+        })
     }
 }

@@ -353,8 +353,8 @@ fn channels_keep_their_order_when_flows_run_out() {
     let cable = tidewire_sim::Cable::Switch(tidewire_sim::Switch::new(4, &profile));
     let testbed = Testbed::new(&Config { cable, faults, ..wide(10) }, Mtu::Bytes4096).unwrap();
     let report =
-        bench(&testbed, Bench::new(Operation::Channel, 16 << 10, 120), |_| Ok(())).unwrap();
-    assert!(report.messages == 360 && testbed.cards[0].counter(Counter::RnrNaks) > 0);
+        bench(&testbed, Bench::new(Operation::Channel, 32 << 10, 80), |_| Ok(())).unwrap();
+    assert!(report.messages == 240 && testbed.cards[0].counter(Counter::RnrNaks) > 0);
 }
 
 #[test]

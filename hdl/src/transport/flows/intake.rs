@@ -1,16 +1,18 @@
 //! Takes each expected message from the requester's packets, as its announcement first goes by.
 //!
 //! That announcement waits here for its flow to be set up, and a close token for its connection's
-//! flows to be dropped. All else passes straight through.
+//! flows to be dropped. All else passes straight through. An announcement that goes again is noted.
 
 use tidewire_spec::flows::FLOWS;
 use tidewire_spec::flows::signals::FlowPsn;
+use tidewire_spec::wire::Opcode;
 
+use super::reports::Report;
 use crate::context::Context;
 use crate::dma::List;
 use crate::link::job_of;
 use crate::rtl::*;
-use crate::stream::Stream;
+use crate::stream::{Outbox, Stream};
 use crate::table::Records;
 use crate::transport::segmenter::{Kind, Segment};
 
@@ -44,6 +46,8 @@ pub struct Intake {
     pub served: Wire,
     /// Pulses, with its flow, as an announcement goes on. Its packets may follow.
     pub announced: (Sig, Sig),
+    /// Names each message whose announcement has gone again.
+    pub repeats: Stream<Report>,
     /// High while a close token waits, with its connection.
     pub closing: (Sig, Sig),
 }
@@ -76,7 +80,9 @@ pub fn intake(cx: &Context, segments: Stream<Segment>) -> Intake {
         let writes = Stream::new(segments.valid & kind.flow & !stored.q, (own.flow, message));
         messages.write(writes);
         let opens = Stream::new(stored.q & !opened.q, own.flow);
-        let out = segments.gate(free.q | !(kind.flow | kind.close));
+        let outbox = Outbox::new("repeat");
+        let is_repeat = !kind.flow & !kind.close & !kind.unreliable & transport.is(&[Opcode::FlowRequest]);
+        let out = segments.gate((free.q | !(kind.flow | kind.close)) & (outbox.empty | !is_repeat));
         for (step, taken) in [(stored, writes.fire()), (opened, opens.fire()), (free, served.q)] {
             step.next((step.q | taken) & !out.fire());
         }
@@ -86,6 +92,7 @@ pub fn intake(cx: &Context, segments: Stream<Segment>) -> Intake {
             opens,
             served,
             announced: (out.fire() & kind.flow, own.flow),
+            repeats: outbox.send(out.fire() & is_repeat, Report::of(connection, transport)),
             closing: (segments.valid & kind.close & !free.q, connection),
         }
     })

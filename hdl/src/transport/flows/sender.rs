@@ -3,6 +3,9 @@
 //! A connection's messages start in order, and repairs go first. A probe follows the packets that it
 //! asks about far enough behind that it overtakes none. A visit sends at most one packet, and takes
 //! five cycles on a wide profile. One that finds no room changes nothing, and is made again.
+//!
+//! The receiver drops what comes before its announcement. So if that must go again, a flow that has
+//! heard nothing *resyncs*: it starts again from its first packet.
 
 use tidewire_spec::counters::Counter;
 use tidewire_spec::flows::signals::FlowPsn;
@@ -40,6 +43,8 @@ bundle! {
         /// The first packet that has never been sent, and the first word that is not granted, or zero.
         next: Sig,
         granted: Sig,
+        /// How far it had come before a resync.
+        reached: Sig,
         /// Its queue of repairs.
         head: Sig,
         tail: Sig,
@@ -79,8 +84,13 @@ pub fn sender(
     module("sender", || {
         let (intake, active, stir) = (intake(cx, segments), reg("active", FLOWS), wire("stir", 1));
         let laps = laps(cx, active.q, stir.q | changed | intake.announced.0, intake.closing.0);
-        let events = round_robin(&[laps.turns, reports.with(reports.data.flow), intake.opens])
-            .map(|next| (next.item, (next.source, reports.data)));
+        let repeats = intake.repeats;
+        let named = [reports, repeats].map(|named| named.with(named.data.flow));
+        let events = round_robin(&[laps.turns, named[0], named[1], intake.opens]).map(|next| {
+            let Report { connection, generation, number, .. } =
+                next.source.bit(2).mux(repeats.data, reports.data);
+            (next.item, (next.source, Report { connection, generation, number, ..reports.data }))
+        });
         let (count, queue) = (reg("packets", 8), zero(REPAIRS_LOG2 + 1));
         let probe = Probe {
             armed: low(),
@@ -94,6 +104,7 @@ pub fn sender(
             started: low(),
             next: zero(PSN_BITS),
             granted: zero(WORD_BITS),
+            reached: zero(bits_for(FIRST_GRANT_PACKETS)),
             head: queue,
             tail: queue,
             probe,
@@ -101,7 +112,7 @@ pub fn sender(
         };
         let engine = Engine::without_settings(cx, FLOWS, shape, events);
         let (flow, (source, report), old) = (engine.number, engine.event, engine.row.state);
-        let [turn, reported, opens] = [0, 1, 2].map(|bit| source.bit(bit));
+        let [turn, reported, repeated, opens] = [0, 1, 2, 3].map(|bit| source.bit(bit));
         // A message has more words than a state, so both stand from here.
         let (message, loaded) = intake.messages.read(engine.starting.0, engine.starting.1);
         let second = flag("second", loaded, high());
@@ -144,13 +155,14 @@ pub fn sender(
         let measured = [
             old.next.le(last),
             old.next.eq(last),
+            old.next.lt(old.reached.zext(PSN_BITS)),
             within_grant,
             old.probe.since + old.probe.sent.mux(patience.shift_left(doublings), patience >> 1),
             !old.probe.sent & (count.q - old.probe.mark).ge(REORDER_PACKETS),
             cat([!highest(cat(holes.chunks(1).into_iter().rev())), word]),
             holes & !lowest,
         ];
-        let [has_more, is_last, within_grant, deadline, outrun, lost, still_lost] =
+        let [has_more, is_last, is_again, within_grant, deadline, outrun, lost, still_lost] =
             measured.delayed("measured");
 
         // Third cycle: whether it may.
@@ -182,6 +194,7 @@ pub fn sender(
             heard & report.verdict.is(Verdict::Unknown),
         );
         let queues = granted & report.holes.any() & !(old.tail - old.head).msb();
+        let resyncs = repeated & in_use & is_meant & old.granted.is_zero() & !old.whole;
         let next = old.next.plus(sends_new);
         // A long message probes four times in a grant, which is how the grant moves on.
         let interval = log2(profile.by_width(FIRST_GRANT_PACKETS, GRANT_PACKETS) / 4);
@@ -206,14 +219,16 @@ pub fn sender(
             started,
             next,
             granted: granted.mux(report.granted, old.granted),
+            reached: old.reached,
             head: old.head.plus(repairs_one & still_lost.is_zero()),
             tail: old.tail.plus(queues),
             probe,
             whole: old.whole | (heard & report.verdict.is(Verdict::Whole) & !has_more),
         };
-        let changes = opens | heard | sends | arms | (working & !old.started & may_start);
-        let fresh = State { started: may_start, ..old.zeroed() };
-        engine.commit(flag("decided", third, high()), high(), changes, opens.mux(fresh, state));
+        let changes = opens | resyncs | heard | sends | arms | (working & !old.started & may_start);
+        let reached = is_again.mux(old.reached, old.next.low(old.reached.width())).when(resyncs);
+        let fresh = State { started: may_start | (resyncs & old.started), reached, ..old.zeroed() };
+        engine.commit(flag("decided", third, high()), high(), changes, (opens | resyncs).mux(fresh, state));
 
         let done = engine.done;
         repairs.write(
@@ -231,7 +246,7 @@ pub fn sender(
         active.next((active.q & !only((done & leaves, flow))) | only(intake.announced));
         let carries = sends_new | (repairs_one & was_sent);
         count.load(done & carries, count.q + 1);
-        cx.count(Counter::Retransmitted, done & repairs_one & was_sent);
+        cx.count(Counter::Retransmitted, done & ((repairs_one & was_sent) | (sends_new & is_again)));
         cx.count(Counter::FlowTimeouts, done & probes & old.probe.sent);
 
         stir.drive(done & (changes | (working & is_over)));
