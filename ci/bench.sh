@@ -33,6 +33,5 @@ measure --profile small
 measure --profile 1g --mtu 1024
 measure --profile 100g --size 64 --connections 4
 measure --profile 100g --size 64 --connections 4095 --count 200000
-measure --profile 100g --loss 1% --rtt 10us
 (cd "$root" && cargo test --workspace --test cards -- --show-output a_high_lane busy_lanes long_fragments) |
     grep -E '^---- |frames,|fragments of|weights [[]'

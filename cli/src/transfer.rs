@@ -85,6 +85,7 @@ fn run_on<D: channel::Device>(
     let &Transfer { buffers, buffer_size: buffer_bytes, mtu, ack_timeout, .. } = transfer;
     let keepalive = ChannelOptions::default().keepalive.max(ack_timeout.saturating_mul(8));
     let options = ChannelOptions {
+        flows: true,
         buffers,
         buffer_bytes,
         keepalive,

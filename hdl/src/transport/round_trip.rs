@@ -25,6 +25,8 @@ bundle! {
         clean: Sig,
         mark: Sig,
         since: Sig,
+        /// The low bits of the first PSN that had not been sent at the last sweep.
+        swept: Sig,
         known: Known,
     }
 
@@ -73,6 +75,7 @@ impl Trip {
             clean: low(),
             mark: zero(PSN_BITS),
             since: zero(PATIENCE_BITS + 2),
+            swept: zero(8),
             known: Known { patience: zero(PATIENCE_BITS), wary: low() },
         }
     }
@@ -89,8 +92,10 @@ impl Trip {
         let now = cx.now.q.low(self.since.width());
         let (now, trip) = (now, now - self.since).sampled("trip", loaded);
         let (measured, patience) = (self.known.patience.any(), self.known.patience_us(&cx.profile));
-        let [acked, mark, doubled] = [
+        let swept = high.low(self.swept.width());
+        let [acked, has_sent, mark, doubled] = [
             self.timing & !(oldest - self.mark).msb(),
+            swept.ne(self.swept),
             measured.mux(high, oldest + 1),
             patience << 1,
         ]
@@ -103,7 +108,7 @@ impl Trip {
 
         // An ack may be for either copy of a packet that went twice, so it gives only an upper bound.
         let ends = seen.sweeps & acked;
-        let starts = seen.sweeps & seen.any_unacked & (acked | !self.timing);
+        let starts = seen.sweeps & seen.any_unacked & has_sent & (acked | !self.timing);
         let patience = first_of(
             [(seen.overdue, doubled), (ends & (self.clean | shorter | !measured), sample)],
             self.known.patience,
@@ -113,6 +118,7 @@ impl Trip {
             clean: (starts | self.clean) & !seen.resends & !seen.not_ready,
             mark: starts.mux(mark, self.mark),
             since: starts.mux(now, self.since),
+            swept: seen.sweeps.mux(swept, self.swept),
             known: Known { patience, wary: self.known.wary | seen.not_ready },
         };
         (next, ends)

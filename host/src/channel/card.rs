@@ -112,8 +112,7 @@ impl Link for CardLink {
     }
 
     fn send(&mut self, buffer: Buffer, expected: bool) {
-        let work =
-            if expected { Work::Expected } else { Work::Send };
+        let work = if expected { Work::Expected } else { Work::Send };
         _ = self.connection.post(Request::new(work, buffer));
     }
 

@@ -145,8 +145,7 @@ impl<L: Link> Ends<L> {
 
     /// Whether `receive` and `take` would each return at once.
     pub fn readiness(&self) -> [bool; 2] {
-        [!self.arrived.is_empty(), self.may_take()]
-            .map(|ready| ready || self.ended.is_some())
+        [!self.arrived.is_empty(), self.may_take()].map(|ready| ready || self.ended.is_some())
     }
 
     pub fn take(&mut self) -> ChannelResult<L::Buffer> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tidewire_host::channel::*;
 use tidewire_host::*;
-use tidewire_sim::{Config, Profile, Simulation};
+use tidewire_sim::{Config, Fate, Profile, Simulation};
 
 use crate::support::*;
 
@@ -18,6 +18,8 @@ at_both_widths!(
 );
 
 const MILLISECOND: Duration = Duration::from_millis(1);
+/// The shortest message that goes on a flow.
+const FOR_FLOWS: usize = 32 << 10;
 
 fn options(pair: &Pair, buffers: usize, buffer_bytes: usize) -> ChannelOptions {
     ChannelOptions {
@@ -77,17 +79,22 @@ fn messages_arrive_once_and_in_order_both_ways(config: Config) {
 }
 
 fn a_slow_reader_loses_nothing_and_draws_no_nak(config: Config) {
-    let pair = Pair::new(&config, Mtu::Bytes4096);
-    let [writer, reader] = connect(&pair, [options(&pair, 16, 4096), options(&pair, 4, 4096)]);
+    read_slowly(&config, 4096, 40);
+    read_slowly(&config, FOR_FLOWS, 8);
+}
+
+fn read_slowly(config: &Config, bytes: usize, count: u64) {
+    let pair = Pair::new(config, Mtu::Bytes4096);
+    let [writer, reader] = connect(&pair, [options(&pair, 16, bytes), options(&pair, 4, bytes)]);
     let (message_time, mut sent) =
-        (Duration::from_nanos(8000 * 4096 / config.profile.link_mbps as u64), 0);
-    for received in 0..40 {
+        (Duration::from_nanos(8000 * bytes as u64 / config.profile.link_mbps as u64), 0);
+    for received in 0..count {
         while let Ok(mut buffer) = writer.take_timeout(100 * message_time) {
-            buffer.copy_from_slice(&noise(sent, 4096));
-            buffer.send(4096).unwrap();
+            buffer.copy_from_slice(&noise(sent, bytes));
+            buffer.send(bytes).unwrap();
             sent += 1;
         }
-        assert!(sent <= received + 4 && *reader.receive().unwrap() == noise(received, 4096));
+        assert!(sent <= received + 4 && *reader.receive().unwrap() == noise(received, bytes));
     }
     assert_eq!(
         [Counter::RnrNaks, Counter::Retransmitted].map(|counter| pair.cards[0].counter(counter)),
@@ -144,6 +151,52 @@ fn a_peer_that_vanishes_is_missed_within_three_periods() {
                 && pair.simulation.now() - start < 3 * options.keepalive
         );
     }
+}
+
+#[test]
+fn flows_need_both_ends_and_one_job_but_no_call_from_the_reader() {
+    let pair = wide();
+    let usual = options(&pair, 4, FOR_FLOWS);
+    let other_job =
+        ChannelOptions { connection: Options { job_key: Some(1), ..pair.options }, ..usual };
+    for (far, has_flows) in
+        [(usual, true), (ChannelOptions { flows: false, ..usual }, false), (other_job, false)]
+    {
+        let ([near, far], frames) = (connect(&pair, [usual, far]), record(&pair.simulation, 0));
+        let messages =
+            [FOR_FLOWS, 5, FOR_FLOWS, FOR_FLOWS - 1].map(|length| noise(length as u64, length));
+        pair.simulation.set_faults(TWO_PERCENT_EACH).unwrap();
+        messages.iter().for_each(|message| near.send(message).unwrap());
+        near.close(LONG).unwrap();
+        assert!(messages.iter().all(|message| *far.receive().unwrap() == **message));
+        assert!(matches!(far.receive(), Err(ChannelError::Closed)));
+        assert_eq!(
+            frames.borrow().iter().any(|frame| is_roce(frame) && frame[42] > 0xc0),
+            has_flows
+        );
+        pair.simulation.set_faults(Default::default()).unwrap();
+    }
+}
+
+#[test]
+fn a_flow_outlasts_a_short_outage_and_misses_a_peer_that_has_gone() {
+    let pair = wide();
+    let (options, data) = (options(&pair, 2, 8 * FOR_FLOWS), noise(1, 8 * FOR_FLOWS));
+    let [near, far] = connect(&pair, [options; 2]);
+    let cut = || {
+        near.send(&data).unwrap();
+        pair.simulation.run_for(Duration::from_micros(10));
+        pair.simulation.script(|_, _| Fate::Drop);
+        pair.simulation.now()
+    };
+    cut();
+    assert!(matches!(near.flush(options.keepalive * 3 / 4), Err(ChannelError::TimedOut)));
+    pair.simulation.script(|_, _| Fate::Pass);
+    assert!(*far.receive().unwrap() == data);
+
+    let start = cut();
+    assert!(matches!(near.flush(LONG), Err(ChannelError::LinkLost)));
+    assert!(pair.simulation.now() - start < 3 * options.keepalive);
 }
 
 #[test]

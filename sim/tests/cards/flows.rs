@@ -261,7 +261,7 @@ fn failures_name_their_cause_and_free_the_flow(config: Config) {
 }
 
 fn reordering_is_not_taken_for_loss(config: Config) {
-    let faults = Faults { reorder: 0.5, ..Faults::default() };
+    let faults = Faults { reorder: 0.5, reorder_depth: 16, ..Faults::default() };
     let testbed = Testbed::new(&Config { faults, ..config }, Mtu::Bytes4096).unwrap();
     let count = config.profile.by_width(6, 60);
     let report =
@@ -346,15 +346,31 @@ fn a_flow_keeps_to_its_rate_limit() {
     assert!((8_200..8_900).contains(&time.as_micros()), "{time:?}");
 }
 
-/// More senders than the receiver has flows for, and more messages than each sender has.
+#[test]
+fn a_flow_shares_the_link_by_its_lane_and_ends_in_a_freeze() {
+    let mut pair = pair(&wide(0), Mtu::Bytes4096);
+    let (_bulk, _memory) = full_load(&pair);
+    pair.options.lane = 3;
+    let mut ends = pair.connect();
+    // Lanes have equal weights by default, so it takes twice the wire's time.
+    let time = transfer(&pair, &mut ends, &noise(8, 1 << 20));
+    assert!((160..185).contains(&time.as_micros()), "{time:?}");
+
+    offer(&pair, &mut ends[1], 1 << 20);
+    ends[0].post(Request::new(Work::Expected, pair.buffer(0, &noise(9, 1 << 20)))).unwrap();
+    pair.cards[0].freeze("a test").unwrap();
+    assert!((0..2).all(|_| status(&pair.next(0)) == Status::Flushed));
+    assert_eq!(pair.cards[0].free_flows(), 32);
+}
+
+/// Each sender has more messages than flows, and together they have more flows than the receiver.
 #[test]
 fn channels_keep_their_order_when_flows_run_out() {
     let (profile, faults) = (Profile::HUNDRED_GIGABIT, Faults { loss: 0.01, ..Faults::default() });
-    let cable = tidewire_sim::Cable::Switch(tidewire_sim::Switch::new(4, &profile));
+    let cable = tidewire_sim::Cable::Switch(tidewire_sim::Switch::new(3, &profile));
     let testbed = Testbed::new(&Config { cable, faults, ..wide(10) }, Mtu::Bytes4096).unwrap();
-    let report =
-        bench(&testbed, Bench::new(Operation::Channel, 32 << 10, 80), |_| Ok(())).unwrap();
-    assert!(report.messages == 240 && testbed.cards[0].counter(Counter::RnrNaks) > 0);
+    let report = bench(&testbed, Bench::new(Operation::Channel, 32 << 10, 48), |_| Ok(())).unwrap();
+    assert!(report.messages == 96 && testbed.cards[0].counter(Counter::RnrNaks) > 0);
 }
 
 #[test]

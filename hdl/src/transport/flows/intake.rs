@@ -81,7 +81,8 @@ pub fn intake(cx: &Context, segments: Stream<Segment>) -> Intake {
         messages.write(writes);
         let opens = Stream::new(stored.q & !opened.q, own.flow);
         let outbox = Outbox::new("repeat");
-        let is_repeat = !kind.flow & !kind.close & !kind.unreliable & transport.is(&[Opcode::FlowRequest]);
+        let is_repeat =
+            !kind.flow & !kind.close & !kind.unreliable & transport.is(&[Opcode::FlowRequest]);
         let out = segments.gate((free.q | !(kind.flow | kind.close)) & (outbox.empty | !is_repeat));
         for (step, taken) in [(stored, writes.fire()), (opened, opens.fire()), (free, served.q)] {
             step.next((step.q | taken) & !out.fire());

@@ -228,7 +228,12 @@ pub fn sender(
         let changes = opens | resyncs | heard | sends | arms | (working & !old.started & may_start);
         let reached = is_again.mux(old.reached, old.next.low(old.reached.width())).when(resyncs);
         let fresh = State { started: may_start | (resyncs & old.started), reached, ..old.zeroed() };
-        engine.commit(flag("decided", third, high()), high(), changes, (opens | resyncs).mux(fresh, state));
+        engine.commit(
+            flag("decided", third, high()),
+            high(),
+            changes,
+            (opens | resyncs).mux(fresh, state),
+        );
 
         let done = engine.done;
         repairs.write(
@@ -246,7 +251,10 @@ pub fn sender(
         active.next((active.q & !only((done & leaves, flow))) | only(intake.announced));
         let carries = sends_new | (repairs_one & was_sent);
         count.load(done & carries, count.q + 1);
-        cx.count(Counter::Retransmitted, done & ((repairs_one & was_sent) | (sends_new & is_again)));
+        cx.count(
+            Counter::Retransmitted,
+            done & ((repairs_one & was_sent) | (sends_new & is_again)),
+        );
         cx.count(Counter::FlowTimeouts, done & probes & old.probe.sent);
 
         stir.drive(done & (changes | (working & is_over)));
