@@ -14,7 +14,7 @@ use super::landing::Landing;
 use super::ledger::{COARSE_BITS, Ledger, Link, READ_BITS, Retired};
 use super::numbers::{connection_of, is_from_peer, mtu_bytes};
 use super::requester::{Position, Wake};
-use super::round_trip::{Known, Seen, Trip};
+use super::round_trip::{Seen, Trip, Trips};
 use super::timer::{sweep, wait_us};
 use crate::context::{Context, TIME_BITS};
 use crate::dma::{Purpose, Ring, Span};
@@ -103,7 +103,7 @@ pub struct Acked {
     /// Whether a timer runs, and the earliest time at which one may expire.
     pub next_timer: (Sig, Sig),
     /// If the card has flows: what it knows of each round trip, and a pulse when that may have changed.
-    pub trips: Option<(Mirror<Known>, Sig)>,
+    pub trips: Option<(Trips, Sig)>,
 }
 
 /// Serves `responses` from the wire, and `notes` from the requester and the segmenter.
@@ -322,8 +322,9 @@ pub fn completer(
         sweep.running.drive((done & in_use & timer.running, timer.deadline));
         sweep.restart.drive(done & progress);
         let trips = trip.map(|(trip, measured)| {
-            let trips = Known::mirror(profile);
-            trips.show(done & in_use, connection, trip.known, engine.renewed);
+            let shown = (trip.known, [row.timeout, row.retries]);
+            let trips = Mirror::new("trips", shown, profile.connections);
+            trips.show(done & in_use, connection, shown, engine.renewed);
             (trips, done & measured)
         });
 

@@ -50,12 +50,10 @@ pub struct Seen {
     pub not_ready: Sig,
 }
 
-impl Known {
-    /// Where the completer shows each connection's.
-    pub fn mirror(profile: &Profile) -> Mirror<Known> {
-        Mirror::new("trips", Trip::shape().known, profile.connections)
-    }
+/// Where the completer shows each connection's [`Known`], with its timeout's exponent and its retries.
+pub type Trips = Mirror<(Known, [Sig; 2])>;
 
+impl Known {
     /// How many microseconds to wait for an answer.
     pub fn patience_us(self, profile: &Profile) -> Sig {
         let first = lit(PATIENCE_BITS, 2 * FIRST_TRIP_US + slack_us(profile));

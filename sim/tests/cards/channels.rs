@@ -181,11 +181,11 @@ fn flows_need_both_ends_and_one_job_but_no_call_from_the_reader() {
 #[test]
 fn a_flow_outlasts_a_short_outage_and_misses_a_peer_that_has_gone() {
     let pair = wide();
-    let (options, data) = (options(&pair, 2, 8 * FOR_FLOWS), noise(1, 8 * FOR_FLOWS));
+    let (options, data) = (ChannelOptions::default(), noise(1, 4 * FOR_FLOWS));
     let [near, far] = connect(&pair, [options; 2]);
     let cut = || {
         near.send(&data).unwrap();
-        pair.simulation.run_for(Duration::from_micros(10));
+        pair.simulation.run_for(Duration::from_micros(6));
         pair.simulation.script(|_, _| Fate::Drop);
         pair.simulation.now()
     };

@@ -12,7 +12,7 @@ use tidewire_spec::flows::signals::FlowPsn;
 use tidewire_spec::flows::{FIRST_GRANT_PACKETS, FLOWS, GRANT_PACKETS, REPORT_PACKETS, Verdict};
 use tidewire_spec::headers::signals::{Aeth, JobHeader, Reth};
 use tidewire_spec::rings::Status;
-use tidewire_spec::wire::{Opcode, PSN_BITS};
+use tidewire_spec::wire::{Opcode, PSN_BITS, ack_timeout_us};
 
 use super::intake::intake;
 use super::laps::{Visited, laps};
@@ -26,15 +26,14 @@ use crate::table::{Engine, Mirror, highest};
 use crate::transport::lanes::Lanes;
 use crate::transport::numbers::last_packet;
 use crate::transport::pacer::Pace;
-use crate::transport::round_trip::Known;
+use crate::transport::round_trip::Trips;
 use crate::transport::segmenter::{Kind, Segment};
+use crate::transport::timer::wait_us;
 
 /// A probe waits until so many more packets have gone, or else for a round trip.
 const REORDER_PACKETS: usize = 24;
 /// A flow keeps 2^this reports' holes. It hears of any others again.
 const REPAIRS_LOG2: usize = 4;
-/// The wait for an answer doubles with every other probe. A flow gives up when a count of this width is full.
-const PROBE_BITS: usize = 6;
 
 bundle! {
     struct State {
@@ -56,9 +55,11 @@ bundle! {
         /// One is needed, for the packets before `until`.
         armed: Sig,
         until: Sig,
-        /// It has been sent, and so many before it have had no answer.
         sent: Sig,
-        unanswered: Sig,
+        /// Zero, or after one that had no answer how long it waits. That doubles up to the connection's
+        /// timeout, and from there on each counts as a retry.
+        backoff: Sig,
+        retries: Sig,
         /// The time, and the count of all packets, from which it waits.
         since: Sig,
         mark: Sig,
@@ -68,7 +69,7 @@ bundle! {
 /// What the sender must heed.
 pub struct Surroundings<'a> {
     pub paces: &'a Mirror<Pace>,
-    pub trips: &'a Mirror<Known>,
+    pub trips: &'a Trips,
     /// Pulses when a pace or a round trip may have changed.
     pub changed: Sig,
 }
@@ -96,7 +97,8 @@ pub fn sender(
             armed: low(),
             until: zero(PSN_BITS),
             sent: low(),
-            unanswered: zero(PROBE_BITS),
+            backoff: zero(TIME_BITS),
+            retries: zero(3),
             since: zero(TIME_BITS),
             mark: count.q,
         };
@@ -119,7 +121,7 @@ pub fn sender(
         let third = flag("third", second, high());
 
         // First cycle: where the flow stands.
-        let (pace, known) =
+        let (pace, (known, [timeout, retries])) =
             (paces.read((loaded, message.connection)), trips.read((loaded, message.connection)));
         let slot = |index: Sig| cat([index.low(REPAIRS_LOG2), flow]);
         let repairs = Ram::new("repairs", [report.word, report.holes], FLOWS << REPAIRS_LOG2);
@@ -145,8 +147,8 @@ pub fn sender(
             facts.sampled("facts", loaded);
 
         // Second cycle: what it has to send, and how long its probe waits.
-        let (patience, tries) = (known.patience_us(profile).zext(TIME_BITS), old.probe.unanswered);
-        let doublings = (tries.bits(1..4) | tries.above(4).any().fill(3)).zext(4).plus(tries.msb());
+        let (patience, backoff) = (known.patience_us(profile).zext(TIME_BITS), old.probe.backoff);
+        let wait = backoff.any().mux(backoff, patience);
         let within_grant = old.granted.any().mux(
             old.next.above(WORD_LOG2).lt(old.granted),
             !known.wary & old.next.lt(FIRST_GRANT_PACKETS),
@@ -157,13 +159,16 @@ pub fn sender(
             old.next.eq(last),
             old.next.lt(old.reached.zext(PSN_BITS)),
             within_grant,
-            old.probe.since + old.probe.sent.mux(patience.shift_left(doublings), patience >> 1),
+            old.probe.since + old.probe.sent.mux(wait, patience >> 1),
             !old.probe.sent & (count.q - old.probe.mark).ge(REORDER_PACKETS),
             cat([!highest(cat(holes.chunks(1).into_iter().rev())), word]),
             holes & !lowest,
         ];
         let [has_more, is_last, is_again, within_grant, deadline, outrun, lost, still_lost] =
             measured.delayed("measured");
+        let longer = backoff.any().mux(backoff << 1, patience);
+        let [longer, at_limit] =
+            [longer, wait.ge(wait_us(timeout, ack_timeout_us))].delayed("limit");
 
         // Third cycle: whether it may.
         let (lane, outbox) = (message.lane, Outbox::new("segment"));
@@ -180,7 +185,8 @@ pub fn sender(
         // Fourth cycle: what it does.
         let (working, started) = (turn & in_use & !closing, old.started | may_start);
         let has_repair = old.head.ne(old.tail);
-        let is_over = old.whole | (old.probe.sent & is_due & tries.all());
+        let is_over =
+            old.whole | (old.probe.sent & is_due & at_limit & old.probe.retries.eq(retries));
         let wants_probe = old.probe.armed & is_due & !has_repair;
         let streams = started & has_more & within_grant;
         let wants = working & !is_over & (wants_probe | (!pace.held & (has_repair | streams)));
@@ -189,10 +195,7 @@ pub fn sender(
         let (sends_new, ends) = (sends & !wants_probe & !has_repair, working & is_over & has_box);
 
         let heard = reported & in_use & is_meant;
-        let (granted, unknown) = (
-            heard & report.verdict.is(Verdict::Granted),
-            heard & report.verdict.is(Verdict::Unknown),
-        );
+        let granted = heard & report.verdict.is(Verdict::Granted);
         let queues = granted & report.holes.any() & !(old.tail - old.head).msb();
         let resyncs = repeated & in_use & is_meant & old.granted.is_zero() & !old.whole;
         let next = old.next.plus(sends_new);
@@ -203,15 +206,16 @@ pub fn sender(
             & (is_last | (!old.probe.armed & old.next.low(interval).all())))
             | (working & started & has_more & !within_grant & !old.probe.armed)
             | (granted & old.probe.sent);
+        let times_out = probes & old.probe.sent;
         let (since, mark) =
             (arms | probes | repairs_one).mux((now, count.q), (old.probe.since, old.probe.mark));
         let probe = Probe {
             armed: old.probe.armed | arms,
             until: arms.mux(next, old.probe.until),
             sent: probes | (old.probe.sent & !granted),
-            // A receiver that has no buffer yet is waited for, at some distance.
-            unanswered: (unknown & tries.above(4).any())
-                .mux(lit(PROBE_BITS, 15), tries.plus(probes & old.probe.sent).when(!granted)),
+            backoff: (times_out & !at_limit).mux(longer, backoff).when(!granted),
+            // A receiver that has no buffer yet is waited for.
+            retries: old.probe.retries.plus(times_out & at_limit).when(!heard),
             since,
             mark,
         };
@@ -255,7 +259,7 @@ pub fn sender(
             Counter::Retransmitted,
             done & ((repairs_one & was_sent) | (sends_new & is_again)),
         );
-        cx.count(Counter::FlowTimeouts, done & probes & old.probe.sent);
+        cx.count(Counter::FlowTimeouts, done & times_out);
 
         stir.drive(done & (changes | (working & is_over)));
         intake.served.drive((done & opens) | (intake.closing.0 & laps.complete));
