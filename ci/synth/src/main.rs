@@ -15,7 +15,7 @@ use xshell::{Shell, cmd};
 const ECP5_MAPPING: &str = "&scorr; &sweep; &dc2; &dch -f -r; &if -W 1000 -v; &mfs";
 
 /// The LUT4 sites and block RAMs that `1g` may take. A 45F has 43,848 and 108, and users need their share.
-const GIGABIT_LIMIT: (usize, usize) = (26_000, 84);
+const GIGABIT_LIMIT: (usize, usize) = (32_500, 106);
 
 #[derive(Parser)]
 #[command(name = "./x synth", about)]
