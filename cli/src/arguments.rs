@@ -173,6 +173,12 @@ pub struct Load {
     /// The connections, or packet rings, that share them
     #[arg(long, value_name = "N", default_value_t = 1)]
     connections: usize,
+    /// The messages that each has in flight [default: enough to fill the link]
+    #[arg(long, value_name = "N", conflicts_with = "latency")]
+    buffers: Option<usize>,
+    /// Keep a channel's messages off flows, so that it recovers as standard RoCE does
+    #[arg(long)]
+    go_back_n: bool,
     /// Send in both directions at once
     #[arg(long)]
     both_ways: bool,
@@ -204,7 +210,7 @@ pub struct Load {
 
 impl Load {
     pub fn bench(&self, operation: Operation) -> Bench {
-        let Load { connections, both_ways, latency, .. } = *self;
+        let Load { connections, buffers, go_back_n, both_ways, latency, .. } = *self;
         let size = self.size.unwrap_or(match operation {
             Operation::Atomic => 8,
             Operation::Packet => 1514,
@@ -224,7 +230,8 @@ impl Load {
             both_ways,
             latency,
             rate_limit,
-            ..Bench::new(operation, size, count)
+            buffers,
+            go_back_n,
         }
     }
 

@@ -83,7 +83,7 @@ fn run_on<D: channel::Device>(
     job: Job,
 ) -> Result<(u64, Duration)> {
     let &Transfer { buffers, buffer_size: buffer_bytes, mtu, ack_timeout, .. } = transfer;
-    let keepalive = ChannelOptions::default().keepalive.max(ack_timeout.saturating_mul(8));
+    let keepalive = ChannelOptions::default().keepalive.max(ack_timeout.saturating_mul(10));
     let options = ChannelOptions {
         flows: true,
         buffers,

@@ -87,7 +87,7 @@ pub fn transport(
         let (note, notes) = Stream::later("note", requests.notes.data);
         let acked = completer::completer(cx, &ledger, responses, [requests.notes, notes]);
         wake.connect(acked.wakes);
-        let (finished, settled) = flows::pulses();
+        let [finished, settled] = flows::pulses();
         let accepted = responder::responder(cx, requests_in, receive.1, finished.q);
         let around = acked.trips.as_ref().map(|(trips, measured)| flows::Surroundings {
             paces: &paces,
@@ -109,9 +109,9 @@ pub fn transport(
         let outcomes = landing::landing(cx, dma, [acked.landings, flows.landings], payload, landed);
         ledger.placing[1].drive(outcomes.fire() & outcomes.data.ends_read);
         let drained = wire("drained", 1);
-        let (reports, answers, reported) =
+        let reporter::Told { reports, answers, flow_reports } =
             reporter::reporter(cx, (outcomes, accepted.sources), sent.departures, drained.q);
-        settled.drive(reported);
+        settled.drive(flow_reports);
         reply.connect(atomics::atomics(cx, dma, answers));
         let ports = TransportPorts {
             doorbells: [send.0, receive.0, complete.0],

@@ -42,16 +42,26 @@ bundle! {
     }
 }
 
+/// What the reporter produces.
+pub struct Told {
+    /// For completion rings.
+    pub reports: Stream<Report>,
+    /// For the peer.
+    pub answers: Stream<(Reply, Operands)>,
+    /// Pulses for each flow's report, with whether it may go to the peer too.
+    pub flow_reports: (Sig, Sig),
+}
+
 /// There is one of `sources` for each outcome that reads.
 ///
-/// Returns what goes to completion rings, what goes to the peer, and a pulse for each flow's report
-/// with whether it may go too. The close token waits until earlier completions, and its own, have `drained` into the DMA engine, where a fence covers them.
+/// The close token waits until earlier completions, and its own, have `drained` into the DMA engine,
+/// where a fence covers them.
 pub fn reporter(
     cx: &Context,
     (outcomes, sources): (Stream<Outcome>, Stream<(Source, Operands)>),
     departures: Stream<Departure>,
     drained: Sig,
-) -> (Stream<Report>, Stream<(Reply, Operands)>, (Sig, Sig)) {
+) -> Told {
     let profile = &cx.profile;
     module("reporter", || {
         let Outcome { status, close, takes, completes, congested, reports, answer, .. } =
@@ -161,10 +171,10 @@ pub fn reporter(
             replies.valid & !replies.ready.q & report_box.empty & drained,
             replies.fire(),
         );
-        (
-            report_box.send(engine.done & reports, Report { ring, completion }),
-            replies.gate(clear | !replies.data.0.close),
-            (engine.done & engine.event.reports, heard & !fails),
-        )
+        Told {
+            reports: report_box.send(engine.done & reports, Report { ring, completion }),
+            answers: replies.gate(clear | !replies.data.0.close),
+            flow_reports: (engine.done & engine.event.reports, heard & !fails),
+        }
     })
 }

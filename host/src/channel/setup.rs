@@ -78,15 +78,13 @@ impl ChannelOptions {
         let ack_timeout = longest.min(self.keepalive / 10);
         let options =
             Options { ack_timeout, adaptive, job_key, rnr_retries: None, ..self.connection };
-        ends.link.open(&options, hello.to_words().map(u32::to_le_bytes).as_flattened())?;
+        ends.link.open(&options, &hello.to_le_bytes::<{ Hello::BYTES }>())?;
         Ok(ends)
     }
 }
 
 fn opened<D: Device>(mut ends: Ends<D::Link>, private_data: &[u8]) -> Channel<D> {
-    let hello = private_data
-        .first_chunk::<{ Hello::BYTES }>()
-        .map(|bytes| Hello::from_fn(|word| u32::from_le_bytes(bytes.as_chunks().0[word])));
+    let hello = private_data.first_chunk::<{ Hello::BYTES }>().map(Hello::from_le_bytes);
     ends.meet(
         hello.filter(|hello| {
             hello.magic == HELLO_MAGIC && hello.buffers > 0 && hello.buffer_bytes > 0

@@ -48,8 +48,8 @@ pub struct Flows {
 }
 
 /// The wires that close the flows' loops: for `finished`, and for `settled`.
-pub fn pulses() -> (Wire<(Sig, Sig)>, Wire<(Sig, Sig)>) {
-    (wire_like("finished", (low(), zero(FLOW_BITS))), wire_like("settled", (low(), low())))
+pub fn pulses() -> [Wire<(Sig, Sig)>; 2] {
+    [wire_like("finished", (low(), zero(FLOW_BITS))), wire_like("settled", (low(), low()))]
 }
 
 /// Takes the requester's packets and all that the responder brings. With no surroundings, the card
