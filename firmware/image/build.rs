@@ -11,8 +11,9 @@ const TARGET: &str = "riscv32i-unknown-none-elf";
 /// The RAM from here on holds the firmware's bookkeeping, which grows with the profile, the event
 /// ring, which takes what is left, and the neighbour map. Any higher, and `1g`'s ring would be halved.
 const STACK_TOP: usize = 0x10c00;
-/// The link fails if the program leaves less for the stack. `main` alone takes 8 KiB, for all its state.
-const STACK_BYTES: usize = 10 << 10;
+/// The link fails if the program leaves less for the stack. `main` alone takes 8 KiB, for all its state,
+/// and the deepest calls 2 KiB more.
+const STACK_BYTES: usize = (10 << 10) + 512;
 
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap());
@@ -32,6 +33,7 @@ fn main() {
     fs::write(out.join("memory.x"), script).unwrap();
 
     let flags = [
+        // With `relax` the linker shortens calls, which saves 2 KiB.
         "-Ctarget-feature=+c,+relax".into(),
         "-Zunstable-options".into(),
         "-Cpanic=immediate-abort".into(),

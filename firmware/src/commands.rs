@@ -13,10 +13,9 @@ use crate::board::Board;
 use crate::{Firmware, journal, memory};
 
 impl Firmware<'_> {
-    /// Replies to the host's command, unless there is none or it waits for the network.
+    /// Replies to the host's command, unless it waits for the network.
     #[inline(never)]
-    pub fn serve(&mut self, now_us: u64) {
-        let Some(command) = Board.command() else { return };
+    pub fn serve(&mut self, command: Command, now_us: u64) {
         let mut mac = Ok([0; 6]);
         let terms: Connect = memory::arguments();
         if matches!(command, Command::Connect | Command::CreatePath | Command::Dial) {

@@ -81,16 +81,20 @@ impl Frames {
         (!self.sending).then_some(Sender(self))
     }
 
-    /// Lends the oldest frame to `read`, with a way to answer it. Returns whether that could be done.
-    pub fn receive(&mut self, read: impl FnOnce(&[u8], Sender)) -> bool {
+    /// Whether a frame waits, and could be answered.
+    pub fn can_receive(&self) -> bool {
+        self.lengths[self.oldest].is_some() && !self.sending
+    }
+
+    /// Lends the oldest frame to `read`, with a way to answer it.
+    pub fn receive(&mut self, read: impl FnOnce(&[u8], Sender)) {
         let buffer = self.oldest;
-        let Some(length) = self.lengths[buffer].filter(|_| !self.sending) else { return false };
+        let Some(length) = self.lengths[buffer].filter(|_| self.can_receive()) else { return };
         // SAFETY: the card has completed this buffer, and gets it back only below.
         let frame = &mut unsafe { &mut *self.ram.buffer(buffer) }[..length.into()];
         read(remove_tag(frame), Sender(self));
         (self.lengths[buffer], self.oldest) = (None, (buffer + 1) % RECEIVE_BUFFERS);
         self.post(buffer, FRAME_BYTES, false);
-        true
     }
 }
 

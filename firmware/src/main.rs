@@ -33,6 +33,7 @@ struct Firmware<'a> {
     network: Network<'a>,
     manager: &'a mut Manager,
     congestion: &'a mut Control,
+    congestion_due_us: u64,
     management: &'a mut Management,
     /// A change of the link that the host has not been told of.
     link_news: Option<bool>,
@@ -68,6 +69,7 @@ fn main() -> ! {
         network: Network::new(frames::Frames::new(shared), &mut sockets),
         manager: &mut Manager::new(Board.seed()),
         congestion: &mut Control::new(Board.link_kbps()),
+        congestion_due_us: u64::MAX,
         management,
         link_news: None,
         freeze_news: false,
@@ -89,7 +91,9 @@ fn main() -> ! {
         let deadline_us =
             firmware.attend_to_network(now_us).min(firmware.control_congestion(now_us));
         firmware.attend_to_health();
-        firmware.serve(now_us);
+        if let Some(command) = Board.command() {
+            firmware.serve(command, now_us);
+        }
         let deadline_us =
             deadline_us.min(firmware.management.attend(events, &mut firmware.network, now_us));
         if firmware.has_event() {
@@ -112,7 +116,7 @@ impl Firmware<'_> {
     fn attend_to_network(&mut self, now_us: u64) -> u64 {
         let Firmware { objects, network, manager, management, .. } = self;
         let mut closing = None;
-        let received = network.receive(
+        network.receive(
             now_us,
             objects.has_default_context(),
             |message| manager.receive(objects, message, now_us),
@@ -123,15 +127,23 @@ impl Firmware<'_> {
         }
         network.send(|| manager.poll(objects, now_us));
         let renewal_us = network.lease(now_us);
-        if received { now_us } else { renewal_us }
+        if network.frames.can_receive() { now_us } else { renewal_us }
     }
 
     /// Returns when to call it again.
-    #[inline(never)]
     fn control_congestion(&mut self, now_us: u64) -> u64 {
+        let row = Board.take_congested();
+        if row.is_some() || self.congestion_due_us <= now_us {
+            self.change_rates(row, now_us);
+        }
+        self.congestion_due_us
+    }
+
+    /// `row` is that of a connection which has been notified.
+    #[inline(never)]
+    fn change_rates(&mut self, row: Option<u16>, now_us: u64) {
         let Firmware { objects, network, congestion, .. } = self;
-        let notified = Board
-            .take_congested()
+        let notified = row
             .filter(|_| network.address.congestion_control)
             .and_then(|row| objects.qpn(row.into()));
         let [freed, cut] = notified
@@ -139,7 +151,7 @@ impl Firmware<'_> {
         for (qpn, kbps) in [freed, cut, congestion.poll(now_us)].into_iter().flatten() {
             objects.throttle(qpn, kbps);
         }
-        congestion.deadline_us()
+        self.congestion_due_us = congestion.deadline_us();
     }
 }
 

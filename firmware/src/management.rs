@@ -45,9 +45,8 @@ impl Card for Board {
 pub struct Management {
     /// Of the last request that it has taken.
     ticket: u32,
-    /// When it next needs attention, and whether it also waits for the last frame to leave.
+    /// When it next needs attention.
     due_us: u64,
-    waits_to_send: bool,
     link: Link<Board>,
 }
 
@@ -55,7 +54,7 @@ impl Management {
     #[inline(never)]
     pub fn new() -> Self {
         let ticket = mailbox(TICKET_AT).read();
-        Management { ticket, due_us: 0, waits_to_send: false, link: Link::default() }
+        Management { ticket, due_us: 0, link: Link::default() }
     }
 
     /// Whatever is in the mailbox is from before the reset, or too early, so it is refused.
@@ -74,29 +73,36 @@ impl Management {
     }
 
     /// Returns when to call it again.
-    #[inline(never)]
     pub fn attend(&mut self, events: Events, network: &mut Network, now_us: u64) -> u64 {
-        let link = &mut self.link;
-        let mut stirred = link.set_address(network.address.mac, network.address.ip);
-        if events.link || events.looped || events.heard_main || events.heard_second {
-            link.notice(events);
-            stirred = true;
+        let is_stirred = (events.link | events.looped | events.heard_main | events.heard_second)
+            || mailbox::<u32>(TICKET_AT).read() != self.ticket
+            || self.link.address() != (network.address.mac, network.address.ip);
+        if is_stirred || now_us >= self.due_us {
+            self.work(events, network, now_us)
+        } else {
+            self.due_us
         }
+    }
+
+    #[inline(never)]
+    fn work(&mut self, events: Events, network: &mut Network, now_us: u64) -> u64 {
+        let link = &mut self.link;
+        link.set_address(network.address.mac, network.address.ip);
+        link.notice(events);
         let ticket = mailbox(TICKET_AT).read();
         if core::mem::replace(&mut self.ticket, ticket) != ticket {
             link.serve(read_record(LINK_REQUEST_AT), now_us);
-            stirred = true;
         }
-        if stirred || self.waits_to_send || now_us >= self.due_us {
-            link.poll(now_us);
-            if let Some(sender) = network.frames.sender()
-                && let Some(message) = link.next_message(now_us)
-            {
-                sender.send(MIN_FRAME_BYTES, false, |frame| message.emit(frame));
-            }
-            self.waits_to_send = network.frames.sender().is_none();
-            self.due_us = link.deadline_us(!self.waits_to_send);
+        link.poll(now_us);
+        if link.frames_due_us() <= now_us
+            && let Some(sender) = network.frames.sender()
+            && let Some(message) = link.next_message(now_us)
+        {
+            sender.send(MIN_FRAME_BYTES, false, |frame| message.emit(frame));
         }
-        self.due_us
+        let timers_us = link.timers_due_us();
+        self.due_us = timers_us.min(link.frames_due_us());
+        // A frame that is still leaving wakes the core when it has gone, which a pause may put off for long.
+        if network.frames.sender().is_some() { self.due_us } else { timers_us }
     }
 }

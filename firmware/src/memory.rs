@@ -103,14 +103,13 @@ impl SharedRam {
 
     /// The completion at `index`, once the card has written it.
     pub fn completion(&self, index: u16) -> Option<Completion> {
-        // SAFETY: the word lies in `Shared`, and any bits are a valid word.
-        let word = |word: usize| unsafe {
-            (&raw const (*self.0).completions[usize::from(index) % RING_SLOTS][word])
-                .read_volatile()
+        // SAFETY: the slot lies in `Shared`, and any bits are valid words.
+        let read = || unsafe {
+            (&raw const (*self.0).completions[usize::from(index) % RING_SLOTS]).read_volatile()
         };
         // The phase is written last, so the rest is whole only in a read that comes after seeing it.
-        let ready = Completion::from_fn(word).phase == (usize::from(index) & RING_SLOTS == 0);
-        ready.then(|| Completion::from_fn(word))
+        let ready = Completion::from_words(&read()).phase == (usize::from(index) & RING_SLOTS == 0);
+        ready.then(|| Completion::from_words(&read()))
     }
 
     /// A frame buffer. Its address on the card is the same as the core's.

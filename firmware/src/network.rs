@@ -60,7 +60,7 @@ impl<'a> Network<'a> {
     }
 
     pub fn host(&self) -> Host {
-        Host { ip: self.address.ip, mac: mac_octets(self.address.mac) }
+        host(&self.address)
     }
 
     /// With no IP address, it asks DHCP for one.
@@ -107,7 +107,7 @@ impl<'a> Network<'a> {
             (address, address.vlan, Neighbours::default());
     }
 
-    /// Deals with one frame, if one waits, and returns whether it did. `manage` gets the connection
+    /// Deals with one frame, if one waits. `manage` gets the connection
     /// manager's, and says whether it has turned one into an answer. `link` gets link management's.
     pub fn receive(
         &mut self,
@@ -115,10 +115,10 @@ impl<'a> Network<'a> {
         host_listens: bool,
         manage: impl FnOnce(&mut Message) -> bool,
         link: impl FnOnce(&[u8]),
-    ) -> bool {
+    ) {
         self.frames.poll();
-        let own = self.host();
         self.frames.receive(|frame, sender| {
+            let own = host(&self.address);
             if link::Message::is_in(frame) {
                 return link(frame);
             }
@@ -145,11 +145,11 @@ impl<'a> Network<'a> {
 
     /// If a frame can be sent now, sends the message that `next` returns.
     pub fn send<'m>(&mut self, next: impl FnOnce() -> Option<&'m Message>) {
-        let own = self.host();
         if let Some(sender) = self.frames.sender()
             && let Some(message) = next()
         {
-            sender.send(manager::FRAME_BYTES, true, |frame| message.emit(own, frame));
+            sender
+                .send(manager::FRAME_BYTES, true, |frame| message.emit(host(&self.address), frame));
         }
     }
 
@@ -211,6 +211,10 @@ impl<'a> Network<'a> {
     pub fn deadline_us(&self) -> u64 {
         self.asking.map_or(u64::MAX, |(_, due)| due)
     }
+}
+
+fn host(address: &Address) -> Host {
+    Host { ip: address.ip, mac: mac_octets(address.mac) }
 }
 
 fn instant(now_us: u64) -> Instant {

@@ -16,7 +16,7 @@ pub const ETHERTYPE_LINK: u16 = 0x88b5;
 const MAGIC: u16 = 0x5457;
 const VERSION: u8 = 1;
 /// The most that a [`Message::log2_spread_us`] may be.
-pub const MAX_LOG2_SPREAD_US: u8 = 15;
+pub const MAX_LOG2_SPREAD_US: u8 = 19;
 
 /// The nodes that the neighbour map holds.
 pub const NEIGHBOURS: usize = 64;
@@ -366,7 +366,7 @@ mod tests {
     #[test]
     fn what_is_short_or_out_of_range_is_malformed() {
         assert!((0..SIGNAL.len()).all(|length| Message::parse(&SIGNAL[..length]).is_none()));
-        for (at, byte) in [(13, 0xb6), (14, 0), (16, 2), (17, 0), (17, 5), (18, 3), (31, 16)] {
+        for (at, byte) in [(13, 0xb6), (14, 0), (16, 2), (17, 0), (17, 5), (18, 3), (31, 20)] {
             let mut frame = SIGNAL;
             frame[at] = byte;
             assert_eq!(Message::parse(&frame), None, "byte {at}");

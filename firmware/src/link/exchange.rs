@@ -5,7 +5,7 @@ use tidewire_spec::link::*;
 use tidewire_spec::registers::{LINK_GROUP, PORT_GROUPS};
 
 use super::paths::bit;
-use super::{Card, Link};
+use super::{Card, Link, Timer};
 use crate::manager::Host;
 
 /// The bit of a MAC address that marks it as locally administered, and the one beside it.
@@ -55,8 +55,8 @@ impl<C: Card> Link<C> {
             (true, node.ports | message.ports, node.standby | message.standby);
         let is_news = message.kind == MessageKind::Signal && node.takes_signal(message.sequence);
         node.publish(slot, &mut self.card);
-        if self.answers_due_us.is_none_or(|due| due > now_us + (1 << message.log2_spread_us)) {
-            self.answers_due_us = Some(now_us + u64::from(self.dice(message.log2_spread_us)));
+        if self.answers.0 > now_us + u64::from(1_u32 << message.log2_spread_us) {
+            self.answers = Timer(now_us + u64::from(self.dice(message.log2_spread_us)));
         }
         if is_news {
             self.card.log(EventCode::SignalReceived, message.ip, message.signal.into());
@@ -88,11 +88,15 @@ impl<C: Card> Link<C> {
         {
             return Some(message);
         }
-        self.answers_due_us.filter(|&due| due <= now_us)?;
-        let Some(node) = self.map.nodes().iter_mut().find(|node| node.owed) else {
-            self.answers_due_us = None;
+        if now_us < self.answers.0 {
             return None;
-        };
+        }
+        let mut waiting = self.map.nodes().iter_mut().filter(|node| node.owed);
+        let node = waiting.next();
+        if waiting.next().is_none() {
+            self.answers = Timer::default();
+        }
+        let node = node?;
         node.owed = false;
         let answer = Message {
             kind: MessageKind::Answer,

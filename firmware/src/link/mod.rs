@@ -21,6 +21,27 @@ use crate::slots::scramble;
 const PATIENCE: u8 = 3;
 const NEVER: u64 = u64::MAX;
 
+/// When something is due, in microseconds.
+#[derive(Clone, Copy)]
+struct Timer(u64);
+
+impl Default for Timer {
+    fn default() -> Self {
+        Timer(NEVER)
+    }
+}
+
+impl Timer {
+    fn is_set(self) -> bool {
+        self.0 != NEVER
+    }
+
+    /// Whether its time has come. If so, it stops.
+    fn expires(&mut self, now_us: u64) -> bool {
+        self.0 <= now_us && core::mem::take(self).is_set()
+    }
+}
+
 /// What link management acts on.
 pub trait Card {
     /// Reads the ports' register.
@@ -51,10 +72,11 @@ pub struct Link<C> {
     keepalive_ms: u32,
     loopback: bool,
     /// When each side leaves reset, if it is held.
-    held_until_us: [Option<u64>; 2],
-    round_ends_us: Option<u64>,
+    resets: [Timer; 2],
+    /// When the round ends.
+    round: Timer,
     /// When to answer all who wait for that.
-    answers_due_us: Option<u64>,
+    answers: Timer,
     /// The ports by which an ask waits to be sent.
     asks: u8,
     /// An answer to the group, and the ports by which it still has to leave.
@@ -76,14 +98,17 @@ impl<C: Card> Link<C> {
         self.notice(Events { link: true, ..Default::default() });
     }
 
-    /// Takes the card's addresses. Returns whether they have changed.
-    pub fn set_address(&mut self, mac: u64, ip: u32) -> bool {
-        let changed = (self.mac, self.ip) != (mac, ip);
-        if changed {
+    /// The card's MAC and IPv4 addresses, as it knows them.
+    pub fn address(&self) -> (u64, u32) {
+        (self.mac, self.ip)
+    }
+
+    /// Takes them.
+    pub fn set_address(&mut self, mac: u64, ip: u32) {
+        if self.address() != (mac, ip) {
             (self.mac, self.ip, self.random) = (mac, ip, self.random ^ mac as u32);
             self.announce();
         }
-        changed
     }
 
     /// Takes note of what the gateware reports.
@@ -104,34 +129,36 @@ impl<C: Card> Link<C> {
     /// Does what is due, but for sending, and brings the ports and the watchers up to date.
     pub fn poll(&mut self, now_us: u64) {
         for side in [Side::Send, Side::Receive] {
-            if self.held_until_us[side as usize].take_if(|end| *end <= now_us).is_some() {
+            if self.resets[side as usize].expires(now_us) {
                 self.card.log(EventCode::ResetEnded, 0, side as u16);
             }
         }
-        if self.round_ends_us.take_if(|end| *end <= now_us).is_some() {
+        if self.round.expires(now_us) {
             self.map.end_round(&mut self.card);
             self.paths.end_round(&mut self.card);
             self.errand.end_round();
         }
         self.run_errand(now_us);
         let period_us = self.period_ms() * 1000;
-        if self.round_ends_us.is_none() && period_us > 0 {
+        if !self.round.is_set() && period_us > 0 {
             // Cards that kept in step would all find a loop at once, and all stop.
             let early_us = self.dice(period_us.ilog2() as u8 - 3);
-            self.round_ends_us = Some(now_us + u64::from(period_us - early_us));
+            self.round = Timer(now_us + u64::from(period_us - early_us));
             self.announce();
         }
         self.publish();
     }
 
-    /// When there is next something to do. Frames count only if one `can_send`.
-    pub fn deadline_us(&self, can_send: bool) -> u64 {
+    /// When `poll` next has something to do.
+    pub fn timers_due_us(&self) -> u64 {
+        let [send, receive] = self.resets;
+        self.round.0.min(self.errand.retry.0).min(send.0).min(receive.0)
+    }
+
+    /// When `next_message` does.
+    pub fn frames_due_us(&self) -> u64 {
         let waits = self.asks != 0 || self.group_answer.1 != 0 || self.errand.must_send;
-        let frames_us = if waits { Some(0) } else { self.answers_due_us };
-        let [send, receive] = self.held_until_us;
-        [frames_us.filter(|_| can_send), self.round_ends_us, self.errand.due_us, send, receive]
-            .iter()
-            .fold(NEVER, |first, time| first.min(time.unwrap_or(NEVER)))
+        if waits { 0 } else { self.answers.0 }
     }
 
     /// The keepalive period in force, or zero.
@@ -164,8 +191,8 @@ impl<C: Card> Link<C> {
             bypass: self.paths.bypasses(),
             forwards: self.paths.bypasses(),
             loopback: self.loopback || self.errand.is_test(),
-            send_reset: self.held_until_us[Side::Send as usize].is_some(),
-            receive_reset: self.held_until_us[Side::Receive as usize].is_some(),
+            send_reset: self.resets[Side::Send as usize].is_set(),
+            receive_reset: self.resets[Side::Receive as usize].is_set(),
             ..Default::default()
         };
         // Only a change is written: the gateware may just have stopped forwarding.

@@ -5,7 +5,7 @@ use tidewire_spec::link::*;
 use tidewire_spec::record::Bits;
 
 use super::exchange::destination;
-use super::{Card, Link, PATIENCE};
+use super::{Card, Link, PATIENCE, Timer};
 
 /// A signal is sent so often, which outlasts a change of port, and a test as often but faster.
 const ATTEMPTS: u8 = 24;
@@ -24,7 +24,7 @@ pub struct Errand {
     /// Its frames so far, or a discovery's rounds.
     attempts: u8,
     /// When to try again.
-    pub due_us: Option<u64>,
+    pub(super) retry: Timer,
     pub must_send: bool,
     /// The self-test's frame has come back.
     returned: bool,
@@ -92,12 +92,12 @@ impl<C: Card> Link<C> {
             _ if needs_ports && !self.card.ports().has_second => return Some(Outcome::Unsupported),
             _ if needs_address && self.mac == 0 => return Some(Outcome::NoAddress),
             SetKeepalive => {
-                (self.keepalive_ms, self.round_ends_us) = (ms, None);
+                (self.keepalive_ms, self.round) = (ms, Timer::default());
                 (EventCode::Keepalive, ms)
             }
             SetSecondPort => {
                 self.paths.set_mode(SecondPort::from_bits(choice.into()), &mut self.card);
-                self.round_ends_us = None;
+                self.round = Timer::default();
                 (EventCode::SecondPort, 0)
             }
             SetLoopback => {
@@ -105,18 +105,18 @@ impl<C: Card> Link<C> {
                 (EventCode::Loopback, 0)
             }
             Reset => {
-                self.held_until_us[usize::from(choice)] = Some(now_us + u64::from(ms * 1000));
+                self.resets[usize::from(choice)] = Timer(now_us + u64::from(ms * 1000));
                 (EventCode::ResetBegun, ms)
             }
             Discover => {
-                self.round_ends_us = None;
+                self.round = Timer::default();
                 return None;
             }
             Signal | SelfTest | Unknown => {
                 // Zero stands for no signal.
                 self.sequence = self.sequence.wrapping_add(1).max(1);
                 self.map.nodes().iter_mut().for_each(|node| node.acknowledged = false);
-                self.errand.due_us = Some(now_us);
+                self.errand.retry = Timer(now_us);
                 return None;
             }
         };
@@ -126,8 +126,8 @@ impl<C: Card> Link<C> {
 
     /// Ends the errand, or tries again if it is time.
     pub(super) fn run_errand(&mut self, now_us: u64) {
-        let Errand { request, attempts, due_us, returned, .. } = self.errand;
-        let is_due = due_us.is_some_and(|due| due <= now_us);
+        let Errand { request, attempts, retry, returned, .. } = self.errand;
+        let is_due = retry.0 <= now_us;
         let is_spent = is_due && attempts == ATTEMPTS;
         let outcome = |is_good| if is_good { Outcome::Done } else { Outcome::Unanswered };
         let interval_us = match request.command {
@@ -158,7 +158,7 @@ impl<C: Card> Link<C> {
         if is_due {
             let errand = &mut self.errand;
             (errand.attempts, errand.must_send) = (attempts + 1, true);
-            errand.due_us = Some(now_us + interval_us);
+            errand.retry = Timer(now_us + interval_us);
         }
     }
 

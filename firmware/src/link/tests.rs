@@ -64,9 +64,13 @@ impl Bench {
             self.0.poll(self.1);
             match self.0.next_message(self.1) {
                 Some(message) => network(self, message),
-                None => self.1 = self.0.deadline_us(true).clamp(self.1, end),
+                None => self.1 = self.deadline_us().clamp(self.1, end),
             }
         }
+    }
+
+    fn deadline_us(&self) -> u64 {
+        self.0.timers_due_us().min(self.0.frames_due_us())
     }
 
     fn logged(&mut self) -> Vec<EventCode> {
@@ -101,7 +105,7 @@ fn a_card_that_is_told_nothing_only_answers() {
     else {
         panic!("{sent:?}")
     };
-    assert_eq!(bench.0.deadline_us(true), NEVER);
+    assert_eq!(bench.deadline_us(), NEVER);
 }
 
 #[test]
@@ -178,7 +182,7 @@ fn requests_out_of_range_change_nothing() {
     ] {
         assert_eq!(bench.ask(command, choice, ms), Some(Outcome::Invalid), "{command:?}");
     }
-    assert_eq!((bench.logged(), bench.0.deadline_us(true)), (vec![], NEVER));
+    assert_eq!((bench.logged(), bench.deadline_us()), (vec![], NEVER));
 }
 
 #[test]

@@ -186,7 +186,11 @@ impl Message {
             &MANAGEMENT_QPN.to_be_bytes(),
             &self.bytes,
         ];
-        frame.iter_mut().zip(parts.into_iter().flatten()).for_each(|(place, &byte)| *place = byte);
+        let mut at = 0;
+        for part in parts {
+            frame[at..][..part.len()].copy_from_slice(part);
+            at += part.len();
+        }
         Ipv4Packet::new_unchecked(&mut frame[IP_AT..]).fill_checksum();
     }
 

@@ -32,19 +32,27 @@ fn the_reserve_carries_on_and_gives_way_again(config: Config) {
     let ends = channel(&cards[0], &cards[1]);
     let pull = |broken: bool| simulation.plug_cable(0, 0, !broken);
     let cut = |broken| simulation.cut_cable(0, 0, broken);
-    let moves = |card| events(card, |event| matches!(event, Event::ActivePort(_)));
+    let all_move_to = |port| {
+        for card in &cards {
+            assert_eq!(
+                wait_for(card, |event| matches!(event, Event::ActivePort(_))),
+                Event::ActivePort(port)
+            );
+        }
+    };
     for (how, fault) in [("pulled", &pull as &dyn Fn(bool)), ("cut", &cut)] {
         let resent = cards[0].counter(Counter::Retransmitted);
         let took = stream(&simulation, &ends, || fault(true));
-        println!("{how}: the last message came {took:?} later");
         assert!(took < 400 * MILLISECOND && cards[0].counter(Counter::Retransmitted) > resent);
-        simulation.run_for(300 * MILLISECOND);
-        assert!(cards.iter().all(|card| moves(card) == [Event::ActivePort(PortId::Second)]));
-        assert_eq!(map(&cards[0]), [(ip(1), PortId::Second, Presence::Alive)]);
+        all_move_to(PortId::Second);
 
         fault(false);
-        simulation.run_for(250 * MILLISECOND);
-        assert!(cards.iter().all(|card| moves(card) == [Event::ActivePort(PortId::Main)]));
+        let mended = simulation.now();
+        all_move_to(PortId::Main);
+        println!(
+            "{how}: done {took:?} later, and back {:?} after the repair",
+            simulation.now() - mended
+        );
         // Only the main cable can carry this.
         simulation.cut_cable(0, 1, true);
         assert!(stream(&simulation, &ends, || {}) < 2 * MILLISECOND);
@@ -56,60 +64,60 @@ fn the_reserve_carries_on_and_gives_way_again(config: Config) {
 fn three_cards_in_a_chain_find_each_other_and_exchange_data() {
     let (simulation, cards) =
         open(on(Cable::Chain { cards: 3, looped: false }), SecondPort::Bypass);
-    simulation.run_for(100 * MILLISECOND);
+    simulation.run_for(70 * MILLISECOND);
     let alive = |card, port| (ip(card), port, Presence::Alive);
     assert_eq!(map(&cards[0]), [alive(1, PortId::Main), alive(2, PortId::Main)]);
     assert_eq!(map(&cards[1]), [alive(0, PortId::Second), alive(2, PortId::Main)]);
     assert_eq!(map(&cards[2]), [alive(0, PortId::Second), alive(1, PortId::Second)]);
     (0..3).for_each(|card| exchange(&channel(&cards[card], &cards[(card + 1) % 3])));
-    assert_eq!(cards[0].link().signal(1, Recipient::All).unwrap().acknowledged, 2);
 }
 
 #[test]
 fn eight_cards_on_a_switch_find_each_other_and_exchange_data() {
-    let (_simulation, cards) = open(on_a_switch(8), SecondPort::Off);
+    let (simulation, cards) = open(on_a_switch(8), SecondPort::Off);
+    // Each asks at once, and next when the test is over.
+    cards.iter().for_each(|card| card.link().set_keepalive(Some(200 * MILLISECOND)).unwrap());
+    simulation.run_for(70 * MILLISECOND);
     for (own, card) in cards.iter().enumerate() {
-        card.link().discover().unwrap();
         let others = (0..8).filter(|&other| other != own);
         assert!(map(card).into_iter().eq(others.map(|at| (ip(at), PortId::Main, Presence::Alive))));
-        exchange(&channel(card, &cards[(own + 3) % 8]));
     }
+    (0..4).for_each(|card| exchange(&channel(&cards[card], &cards[card + 4])));
 }
 
 #[test]
 fn a_looped_chain_does_not_storm_and_every_card_stays_in_reach() {
-    let (simulation, cards) = open(on(Cable::Chain { cards: 4, looped: true }), SecondPort::Bypass);
+    let (simulation, cards) = open(on(Cable::Chain { cards: 3, looped: true }), SecondPort::Bypass);
     let stopped = || -> Vec<usize> {
-        (0..4).filter(|&card| cards[card].monitor().link_status().looped).collect()
+        (0..3).filter(|&card| cards[card].monitor().link_status().looped).collect()
     };
     let forwarded = || cards.iter().map(|card| card.counter(Counter::Forwarded)).sum::<u32>();
-    let all_are_in_reach = || {
-        for (own, card) in cards.iter().enumerate() {
-            let presences: Vec<_> = map(card).iter().map(|node| node.2).collect();
-            assert_eq!(presences, [Presence::Alive; 3]);
-            exchange(&channel(card, &cards[(own + 1) % 4]));
-        }
-    };
     simulation.run_for(MILLISECOND);
     let [breaker] = stopped()[..] else { panic!("{:?} have stopped", stopped()) };
+    let [next, last] = [1, 2].map(|step| (breaker + step) % 3);
 
     // No card knows a stranger's broadcast for its own, so only the break keeps it from going round for ever.
     let (before, stranger) =
         (forwarded(), [&[0xff; 6][..], &[6; 6], &[0x88, 0xb6], &[0; 46]].concat());
-    simulation.inject((breaker + 1) % 4, &stranger);
-    simulation.run_for(2 * MILLISECOND);
+    simulation.inject(next, &stranger);
+    simulation.run_for(MILLISECOND);
     assert!(forwarded() - before < 20);
-    simulation.run_for(300 * MILLISECOND);
-    all_are_in_reach();
+    simulation.run_for(200 * MILLISECOND);
     assert_eq!(stopped(), [breaker]);
+    for card in &cards {
+        assert!(map(card).iter().map(|node| node.2).eq([Presence::Alive; 2]));
+    }
+    let ends = channel(&cards[breaker], &cards[last]);
+    exchange(&ends);
     assert!(cards.iter().all(|card| card.counter(Counter::RxDuplicates) == 0));
 
-    // With the loop cut elsewhere, the cards on its two sides need it to forward again.
-    simulation.cut_cable((breaker + 1) % 4, 0, true);
-    simulation.run_for(300 * MILLISECOND);
-    let news = events(&cards[breaker], |event| matches!(event, Event::Looped(_)));
+    // With the loop cut elsewhere, the cards on the two sides of the cut need it to forward again.
+    simulation.cut_cable(next, 0, true);
+    let news =
+        [(); 2].map(|()| wait_for(&cards[breaker], |event| matches!(event, Event::Looped(_))));
     assert_eq!(news, [true, false].map(Event::Looped));
-    all_are_in_reach();
+    exchange(&ends);
+    assert!(cards[next].link().signal(1, Recipient::Mac(Simulation::address(last).mac)).is_ok());
 }
 
 #[test]

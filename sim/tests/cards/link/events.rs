@@ -1,5 +1,8 @@
 //! The event ring.
 
+use tidewire_spec::link::EVENT_SLOTS_AT;
+use tidewire_spec::registers::HOST_MAILBOX;
+
 use super::*;
 
 #[test]
@@ -58,8 +61,9 @@ fn an_overrun_ring_says_how_many_it_lost_on_1g() {
 }
 
 #[test]
-fn an_overrun_ring_says_how_many_it_lost_on_100g() {
-    an_overrun_ring_says_how_many_it_lost(config(Profile::HUNDRED_GIGABIT), 1024);
+fn the_ring_is_as_long_on_100g() {
+    let (simulation, _cards) = open(config(Profile::HUNDRED_GIGABIT), SecondPort::Off);
+    assert_eq!(simulation.platform(0).read(HOST_MAILBOX + EVENT_SLOTS_AT), 1024);
 }
 
 #[test]

@@ -63,6 +63,13 @@ fn events(card: &Card, wanted: impl Fn(&Event) -> bool) -> Vec<Event> {
     std::iter::from_fn(|| card.next_event(Duration::ZERO).unwrap()).filter(wanted).collect()
 }
 
+/// The first such event, which must come within a second of the one before it.
+#[track_caller]
+fn wait_for(card: &Card, wanted: impl Fn(&Event) -> bool) -> Event {
+    let next = || card.next_event(1000 * MILLISECOND).unwrap();
+    std::iter::from_fn(next).find(wanted).expect("an event")
+}
+
 /// A card's neighbours, by address.
 fn map(card: &Card) -> Vec<(Ipv4Addr, PortId, Presence)> {
     let mut nodes = card.monitor().neighbours();
