@@ -37,7 +37,10 @@ impl Device {
     fn take_turn(&self, ticket: u32) -> Result<()> {
         let (mut holder, mut since) = (0, Duration::ZERO);
         let taken = self.poll(QUEUE, || {
-            self.platform.write(MANAGE, ticket);
+            // Every write wakes the firmware, so it makes none in vain.
+            if self.platform.read(MANAGE) == 0 {
+                self.platform.write(MANAGE, ticket);
+            }
             let (found, now) = (self.platform.read(MANAGE), self.platform.now());
             if found != holder {
                 (holder, since) = (found, now);

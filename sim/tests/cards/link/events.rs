@@ -41,34 +41,41 @@ fn a_watcher_reads_what_has_happened_with_or_without_an_owner() {
     assert_eq!(text(news()), expected);
 }
 
-fn an_overrun_ring_says_how_many_it_lost(config: Config, slots: u32) {
-    let (_simulation, cards) = open(Config { cable: Cable::Open, ..config }, SecondPort::Off);
-    let (link, watcher) = (cards[0].link(), cards[0].monitor());
+#[test]
+fn an_overrun_ring_says_how_many_it_lost() {
+    let (simulation, cards) = open(on(Cable::Open), SecondPort::Off);
+    // In loopback the link stays up, so each change of a carrier makes just one entry.
+    cards[0].link().set_loopback(true).unwrap();
+    simulation.plug_cable(0, 1, true);
+    simulation.run_for(MILLISECOND);
+    let watcher = cards[0].monitor();
     events(&cards[0], |_| true);
-    let mut reader = EventReader::from_now(&watcher);
-    let set = |ms| link.set_keepalive(Some(Duration::from_millis(10_000 + u64::from(ms)))).unwrap();
-    (0..slots + 37).for_each(set);
+    let (mut reader, mut times) = (EventReader::from_now(&watcher), vec![]);
+    for change in 0..(1024 + 36) / 2 {
+        times.extend([simulation.now(); 2]);
+        (0..2).for_each(|port| simulation.plug_cable(0, port, change % 2 == 1));
+        simulation.run_for(MILLISECOND);
+    }
     let Reading { lost, entries } = reader.read(&watcher);
-    assert_eq!(lost, 37);
-    assert!(entries.iter().map(|entry| entry.first - 10_000).eq(37..slots + 37));
+    assert_eq!((lost, entries.len()), (36, 1024));
+    for (number, (entry, &time)) in entries.iter().zip(&times[36..]).enumerate() {
+        let code = [EventCode::PortDown, EventCode::PortUp][number / 2 % 2];
+        assert_eq!((entry.code, usize::from(entry.second)), (code, number % 2));
+        assert!((time..time + MILLISECOND).contains(&entry.time));
+    }
     assert_eq!(reader.read(&watcher), Reading::default());
-    assert_eq!(events(&cards[0], |_| true), [Event::Missed(37)]);
+    assert_eq!(events(&cards[0], |_| true), [Event::Missed(36)]);
 }
 
+/// The ring takes the RAM that is left, so firmware that grows could halve it unnoticed.
 #[test]
-fn an_overrun_ring_says_how_many_it_lost_on_1g() {
-    an_overrun_ring_says_how_many_it_lost(config(Profile::GIGABIT), 1024);
-}
-
-#[test]
-fn the_ring_is_as_long_on_100g() {
-    let (simulation, _cards) = open(config(Profile::HUNDRED_GIGABIT), SecondPort::Off);
-    assert_eq!(simulation.platform(0).read(HOST_MAILBOX + EVENT_SLOTS_AT), 1024);
-}
-
-#[test]
-fn an_overrun_ring_says_how_many_it_lost_on_small() {
-    an_overrun_ring_says_how_many_it_lost(config(Profile::SMALL), 128);
+fn the_other_profiles_have_their_rings() {
+    for (profile, slots) in [(Profile::SMALL, 128), (Profile::HUNDRED_GIGABIT, 1024)] {
+        let (simulation, cards) = open(Config { profile, ..on(Cable::Open) }, SecondPort::Off);
+        assert_eq!(simulation.platform(0).read(HOST_MAILBOX + EVENT_SLOTS_AT), slots);
+        let entries = EventReader::default().read(&cards[0].monitor()).entries;
+        assert_eq!(entries[0].code, EventCode::Started);
+    }
 }
 
 #[test]
