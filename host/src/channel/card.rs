@@ -107,8 +107,11 @@ impl Link for CardLink {
         self.connection.established(timeout)
     }
 
-    fn receive(&mut self, buffer: Buffer) {
-        _ = self.connection.post(Request::new(Work::Receive, buffer));
+    fn receive(&mut self, buffer: Buffer, urgent: bool) {
+        _ = self.connection.push(Request::new(Work::Receive, buffer));
+        if urgent {
+            self.connection.submit();
+        }
     }
 
     fn send(&mut self, buffer: Buffer, expected: bool) {

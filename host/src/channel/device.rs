@@ -76,7 +76,8 @@ pub trait Link: Sized {
     fn established(&mut self, timeout: Duration) -> Result<Vec<u8>>;
 
     /// Offers a buffer for a message. If the link has ended, that shows in its news.
-    fn receive(&mut self, buffer: Self::Buffer);
+    /// Unless it is `urgent`, the device need not hear of it until the next WRITE.
+    fn receive(&mut self, buffer: Self::Buffer, urgent: bool);
 
     /// Sends a buffer, likewise. An `expected` one takes a free flow.
     fn send(&mut self, buffer: Self::Buffer, expected: bool);

@@ -9,8 +9,10 @@ use tidewire_spec::channels::Hello;
 use super::{ChannelError, ChannelOptions, ChannelResult, Link, News};
 use crate::{Error, Failure, RemoteBuffer, Status};
 
-/// A reader that has more messages waiting announces its free buffers in at least so many steps a pool.
+/// A busy reader announces its free buffers in so many steps a pool.
 const ANNOUNCEMENTS: u32 = 4;
+/// One that has no message waiting also announces fewer, but at most this often: each costs a frame both ways.
+const ANNOUNCEMENT_GAP: Duration = Duration::from_micros(100);
 /// A shorter message would gain less on a flow than its announcement and its probe cost.
 const FLOW_BYTES: usize = 32 << 10;
 
@@ -39,13 +41,15 @@ pub(super) struct Ends<L: Link> {
     /// Buffers ever given back, and how many of them the peer has been told of. Both wrap.
     freed: u32,
     announced: u32,
+    /// From when it may announce less than a step.
+    quiet_until: Duration,
 }
 
 impl<L: Link> Ends<L> {
     /// Makes both pools, and offers one for messages.
     pub fn new(mut link: L, options: &ChannelOptions) -> ChannelResult<Self> {
         let mut free = link.buffers(2 * options.buffers, options.buffer_bytes)?;
-        free.drain(options.buffers..).for_each(|buffer| link.receive(buffer));
+        free.drain(options.buffers..).for_each(|buffer| link.receive(buffer, true));
         Ok(Ends {
             keepalive_at: link.now().saturating_add(options.keepalive),
             link,
@@ -62,6 +66,7 @@ impl<L: Link> Ends<L> {
             arrived: VecDeque::with_capacity(options.buffers),
             freed: 0,
             announced: 0,
+            quiet_until: Duration::ZERO,
         })
     }
 
@@ -105,7 +110,7 @@ impl<L: Link> Ends<L> {
 
     fn announce(&mut self) {
         let (owed, now) = (self.freed.wrapping_sub(self.announced), self.link.now());
-        let enough = if self.arrived.is_empty() {
+        let enough = if self.arrived.is_empty() && now >= self.quiet_until {
             1
         } else {
             (self.options.buffers as u32).div_ceil(ANNOUNCEMENTS)
@@ -117,7 +122,8 @@ impl<L: Link> Ends<L> {
             // With no room, earlier WRITEs are still on their way, and serve as the keepalive.
             self.keepalive_at = now.saturating_add(self.options.keepalive);
             if self.link.write(word) {
-                self.announced = self.freed;
+                (self.announced, self.quiet_until) =
+                    (self.freed, now.saturating_add(ANNOUNCEMENT_GAP));
             }
         }
     }
@@ -194,7 +200,8 @@ impl<L: Link> Ends<L> {
     pub fn give_back(&mut self, mut buffer: L::Buffer) {
         if self.ended.is_none() {
             L::set_len(&mut buffer, self.options.buffer_bytes);
-            self.link.receive(buffer);
+            // A peer that goes by credits cannot use it before the next announcement.
+            self.link.receive(buffer, self.peer.is_none());
             self.freed = self.freed.wrapping_add(1);
             self.advance();
         }

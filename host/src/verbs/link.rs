@@ -68,7 +68,7 @@ impl Link for VerbsLink {
         }
     }
 
-    fn receive(&mut self, buffer: Buffer) {
+    fn receive(&mut self, buffer: Buffer, _urgent: bool) {
         if self.pair.receive(buffer).is_err() {
             self.end(Status::BadDescriptor);
         }
