@@ -5,16 +5,13 @@ use std::rc::Rc;
 
 use tidewire_spec::commands::Command;
 use tidewire_spec::registers::HostRegister;
-use tidewire_spec::rings::{Completion, Doorbell, MAX_RING_LOG2};
+use tidewire_spec::rings::{Completion, Doorbell};
 
 use crate::Result;
 use crate::ring::{Ring, RingSpace};
 
 /// The card hears how far the ring has been read once in so many completions.
 const DOORBELL_INTERVAL: u16 = 32;
-
-/// The largest capacity that a ring can have twice over.
-pub(crate) const MOST_FOR_FLOWS: usize = ((1 << MAX_RING_LOG2) - DOORBELL_INTERVAL as usize) / 2;
 
 pub(crate) struct CompletionRing {
     space: Rc<RingSpace>,

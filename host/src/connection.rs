@@ -221,7 +221,11 @@ impl Connection {
         {
             Ok(mut local) => {
                 if let (Work::Expected, Some(expected)) = (work, &mut state.expected) {
-                    local = expected.start(flows.take(&self.queue).expect("one is free"), local);
+                    local = expected.start(
+                        flows.take(&self.queue).expect("one is free"),
+                        state.sends.tail,
+                        local,
+                    );
                 }
                 state.push_send(work, flags, local, Some(request));
             }

@@ -120,6 +120,10 @@ impl Requests {
             State::New | State::Dialling => return Err(Error::NotConnected),
             State::Ready => {}
         }
+        let last_lap = self.sends.tail.wrapping_sub(self.sends.ring.slots as u16);
+        if self.expected.as_ref().is_some_and(|expected| expected.needs_slot(last_lap)) {
+            return Err(Error::Full);
+        }
         require(
             matches!(work, Work::SendTo(_)) == self.datagram.is_some(),
             "datagrams, and only they, are sent with SendTo",

@@ -10,7 +10,7 @@ use tidewire_spec::commands::Command;
 use tidewire_spec::registers::Interrupts;
 use tidewire_spec::rings::Doorbell;
 
-use crate::completion_ring::{CompletionRing, MOST_FOR_FLOWS};
+use crate::completion_ring::CompletionRing;
 use crate::connection::OWN_COMPLETIONS;
 use crate::outstanding::Requests;
 use crate::receives::Receives;
@@ -18,6 +18,9 @@ use crate::ring::RingSpace;
 use crate::{
     Completion, Connection, Depth, Error, Failure, Options, Result, SharedReceives, State, Status,
 };
+
+/// A ring can hold this capacity twice over.
+const MOST_FOR_FLOWS: usize = 16_000;
 
 /// Where the requests of any number of connections end. It cannot overflow.
 pub struct CompletionQueue(Rc<Queue>);

@@ -158,6 +158,7 @@ pub fn responder(
                 .delayed("facts");
 
         // Second cycle: what becomes of it.
+        let status = (form.announces & held.0).mux(code(Status::InvalidRequest), status);
         let ahead = (transport.psn - expected).when(!unordered);
         let is_request = known & !form.is_notification & (form.announces | !form.on_flow);
         let needs_buffer =

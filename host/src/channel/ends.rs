@@ -15,6 +15,8 @@ const ANNOUNCEMENTS: u32 = 4;
 const ANNOUNCEMENT_GAP: Duration = Duration::from_micros(100);
 /// A shorter message would gain less on a flow than its announcement and its probe cost.
 const FLOW_BYTES: usize = 32 << 10;
+/// As many as an idle receiver lets one connection have without an RNR NAK.
+const MOST_FLOWS: usize = 26;
 
 pub(super) struct Ends<L: Link> {
     pub link: L,
@@ -145,7 +147,8 @@ impl<L: Link> Ends<L> {
     /// Under loss, a long message that went the ordinary way would hold up all behind it. So when flows
     /// have run out, a writer of such messages waits for those that it has on their way.
     fn may_take(&self) -> bool {
-        let waits = self.wants_flows && self.unacked > 0 && !self.link.has_free_flow();
+        let waits = self.wants_flows
+            && (self.unacked >= MOST_FLOWS || (self.unacked > 0 && !self.link.has_free_flow()));
         !self.free.is_empty() && self.has_credit() && !waits
     }
 

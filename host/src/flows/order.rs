@@ -19,6 +19,8 @@ pub(crate) struct Expected {
     number: u32,
     /// One for each expected request that has not been returned, oldest first.
     outbound: VecDeque<Outbound>,
+    /// The indices on the send ring whose gather lists flows still read, oldest first, with those flows.
+    lists: VecDeque<(u16, u8)>,
     /// Requests that have left the send ring, oldest first.
     acked: VecDeque<Request>,
     /// The completions of receives, oldest first, each with whether its flow is still under way.
@@ -31,13 +33,14 @@ impl Expected {
         Expected {
             number: 0,
             outbound: VecDeque::with_capacity(sends.max(FLOWS)),
+            lists: VecDeque::with_capacity(FLOWS),
             acked: VecDeque::with_capacity(sends),
             inbound: VecDeque::with_capacity(receives),
         }
     }
 
-    /// Puts the next request on `flow`, and returns its descriptor.
-    pub fn start(&mut self, flow: FlowPsn, local: Descriptor) -> Descriptor {
+    /// Puts the next request, which has `index` on the send ring, on `flow`. Returns its descriptor.
+    pub fn start(&mut self, flow: FlowPsn, index: u16, local: Descriptor) -> Descriptor {
         let after = self.outbound.back().filter(|(_, end)| end.is_none());
         let descriptor = Descriptor {
             rkey: flow.to_words()[0],
@@ -46,8 +49,14 @@ impl Expected {
             ..local
         };
         self.outbound.push_back((flow, None));
+        self.lists.extend(local.listed.then_some((index, flow.flow)));
         self.number = self.number.wrapping_add(1);
         descriptor
+    }
+
+    /// Whether a flow still needs the slot at `index`, although its request may have been acked.
+    pub fn needs_slot(&self, index: u16) -> bool {
+        self.lists.front().is_some_and(|&(oldest, _)| oldest == index)
     }
 
     /// Takes a request that the peer has acked.
@@ -60,6 +69,7 @@ impl Expected {
         let mut live = self.outbound.iter_mut().filter(|(_, end)| end.is_none());
         if let Some((flow, end)) = live.find(|(flow, _)| u16::from(flow.flow) == number) {
             *end = Some(status);
+            self.lists.retain(|&(_, reader)| reader != flow.flow);
             if status == Status::Ok {
                 pool.give(*flow);
             }

@@ -272,6 +272,71 @@ fn reordering_is_not_taken_for_loss(config: Config) {
 }
 
 #[test]
+fn a_gather_list_is_kept_until_its_flow_ends() {
+    let pair = pair(&wide(0), Mtu::Bytes1024);
+    let [mut near, mut far] = pair.connect();
+    (0..64).for_each(|_| offer(&pair, &mut far, 100));
+    pair.simulation.script(|_, frame| if frame[42] == PACKET { Fate::Drop } else { Fate::Pass });
+    let gathered = |work, byte| Request {
+        more: vec![pair.buffer(0, &[byte; 50])],
+        ..Request::new(work, pair.buffer(0, &[byte; 50]))
+    };
+    near.post(gathered(Work::Expected, 1)).unwrap();
+    (1..64).for_each(|_| near.push_inline(Work::Send, &[], Flags::default()).unwrap());
+    near.submit();
+    assert!(pair.queues[0].wait(Duration::from_micros(100)).is_none());
+    assert!(matches!(near.post(gathered(Work::Send, 2)).unwrap_err().error, Error::Full));
+    pair.simulation.script(|_, _| Fate::Pass);
+    assert!(*pair.next(1).buffer == [1; 100] && pair.next(0).result.is_ok());
+    near.post(gathered(Work::Send, 2)).unwrap();
+}
+
+#[test]
+fn a_message_that_has_arrived_ends_although_it_has_resynced() {
+    let mut pair = pair(&wide(2), Mtu::Bytes4096);
+    (pair.options.retries, pair.options.rnr_delay) = (0, Duration::from_millis(100));
+    let ([mut near, mut far], data) = (pair.connect(), noise(10, 100 * 4096));
+    offer(&pair, &mut far, data.len());
+    let buffers = [&data[..], &[1]].map(|bytes| pair.buffer(0, bytes));
+    pair.simulation.script(|from, _| if from == 1 { Fate::Drop } else { Fate::Pass });
+    buffers.into_iter().for_each(|buffer| near.post(Request::new(Work::Expected, buffer)).unwrap());
+    assert!(*pair.next(1).buffer == data);
+    pair.simulation.script(|_, _| Fate::Pass);
+    assert!(pair.next(0).result.is_ok());
+    // The second has no buffer. Its probes are answered, so it uses up no retry.
+    assert!(pair.queues[0].wait(Duration::from_millis(400)).is_none());
+}
+
+#[test]
+fn a_silent_sender_leaves_flows_for_others() {
+    let pair = pair(&wide(0), Mtu::Bytes1024);
+    let [mut silent, mut far] = pair.connect();
+    pair.simulation.script(|_, frame| if frame[42] == PACKET { Fate::Drop } else { Fate::Pass });
+    for buffer in pair.cards[0].buffers(32, 10).unwrap() {
+        offer(&pair, &mut far, 10);
+        silent.post(Request::new(Work::Expected, buffer)).unwrap();
+    }
+    drop(silent);
+    assert!((0..32).all(|_| status(&pair.next(0)) == Status::Flushed));
+    pair.simulation.script(|_, _| Fate::Pass);
+    transfer(&pair, &mut pair.connect(), &noise(11, 5000));
+}
+
+#[test]
+fn a_descriptor_cannot_take_a_flow_that_is_in_use() {
+    let pair = pair(&wide(0), Mtu::Bytes1024);
+    let ([mut first, mut far], [mut second, _far]) = (pair.connect(), pair.connect());
+    first.post(Request::new(Work::Expected, pair.buffer(0, &[1; 10]))).unwrap();
+    second.push(Request::new(Work::Expected, pair.buffer(0, &[2; 0x1a2b]))).unwrap();
+    // Its first two words find it. Flow 1 becomes flow 0.
+    assert_eq!(pair.simulation.flip(0, &[6, 1, 0, 0, 0x2b, 0x1a, 0, 0], 22, 1 << 3), 1);
+    second.submit();
+    assert_eq!(status(&pair.next(0)), Status::BadDescriptor);
+    offer(&pair, &mut far, 10);
+    assert!(pair.next(0).result.is_ok() && *pair.next(1).buffer == [1; 10]);
+}
+
+#[test]
 fn another_job_gets_nothing() {
     let pair = pair(&wide(0), Mtu::Bytes1024);
     for (job_key, counter) in [(Some(8), Counter::RxWrongJob), (None, Counter::RxNoConnection)] {

@@ -1,6 +1,7 @@
 //! Knows whose message each receiving flow holds: which connection's, and on which of its sender's flows.
 //!
-//! It compares all at once, and answers in the next cycle.
+//! It compares all at once, and answers in the next cycle. A connection may take a flow while it holds
+//! fewer than four times as many as are free. So busy ones get equal shares, and none can have them all.
 
 use tidewire_spec::Profile;
 use tidewire_spec::flows::FLOWS;
@@ -14,7 +15,7 @@ use crate::table::highest;
 pub struct Grants {
     /// Its sender's flow has one of ours, and which.
     pub held: (Sig, Sig),
-    /// One of ours is free, and which.
+    /// One of ours is free for it, and which.
     pub vacant: (Sig, Sig),
     /// A pulse gives that one to the packet's sender.
     pub take: Wire,
@@ -34,9 +35,10 @@ pub fn grants(
     }
     module("grants", || {
         let used = reg("used", FLOWS);
-        let vacant = (!used.q.all(), highest(!used.q)).sampled("vacant", asked);
+        let count = |bits: Sig| sum(bits.chunks(1).into_iter().map(|bit| bit.zext(FLOW_BITS + 1)));
+        let [free, vacant] = [count(!used.q), highest(!used.q)].sampled("vacant", asked);
         let only = |(pulse, number): (Sig, Sig)| pulse.zext(FLOWS).shift_left(number);
-        let taken = only((take.q, vacant.1));
+        let taken = only((take.q, vacant));
         let owners: Vec<_> = taken
             .chunks(1)
             .into_iter()
@@ -48,7 +50,8 @@ pub fn grants(
         let its = cat(owners.iter().map(|owner| owner[0].eq(named))) & used.q;
         let matches = its & cat(owners.iter().map(|owner| owner[1].eq(flow)));
         used.next((used.q & !its.when(renewed.0) & !only(finished)) | taken);
-        let matches = matches.sampled("matches", asked);
-        Grants { held: (matches.any(), highest(matches)), vacant, take }
+        let [its, matches] = [its, matches].sampled("matches", asked);
+        let may_take = count(its).above(2).zext(free.width()).lt(free);
+        Grants { held: (matches.any(), highest(matches)), vacant: (may_take, vacant), take }
     })
 }

@@ -5,6 +5,7 @@
 
 use tidewire_spec::flows::FLOWS;
 use tidewire_spec::flows::signals::FlowPsn;
+use tidewire_spec::rings::Status;
 use tidewire_spec::wire::Opcode;
 
 use super::reports::Report;
@@ -52,14 +53,17 @@ pub struct Intake {
     pub closing: (Sig, Sig),
 }
 
-/// Watches the requester's `segments`.
-pub fn intake(cx: &Context, segments: Stream<Segment>) -> Intake {
+/// Watches the requester's `segments`. One that names a flow which is still `active` fails.
+pub fn intake(cx: &Context, segments: Stream<Segment>, active: Sig) -> Intake {
     module("intake", || {
         let Segment {
             connection, lane, mtu, purpose, list, lkey, address, kind, transport, ..
         } = segments.data;
         let job = job_of(transport.reth);
         let [own, after] = [job.offset, transport.operand].map(decode::<FlowPsn<Sig>>);
+        let is_taken = kind.flow & pick(own.flow, &active.chunks(1));
+        let (is_first, kind) = (kind.flow, Kind { flow: kind.flow & !is_taken, ..kind });
+        let status = is_taken.mux(code(Status::BadDescriptor), segments.data.status);
         let message = Message {
             connection,
             lane,
@@ -82,13 +86,17 @@ pub fn intake(cx: &Context, segments: Stream<Segment>) -> Intake {
         let opens = Stream::new(stored.q & !opened.q, own.flow);
         let outbox = Outbox::new("repeat");
         let is_repeat =
-            !kind.flow & !kind.close & !kind.unreliable & transport.is(&[Opcode::FlowRequest]);
+            !is_first & !kind.close & !kind.unreliable & transport.is(&[Opcode::FlowRequest]);
         let out = segments.gate((free.q | !(kind.flow | kind.close)) & (outbox.empty | !is_repeat));
         for (step, taken) in [(stored, writes.fire()), (opened, opens.fire()), (free, served.q)] {
             step.next((step.q | taken) & !out.fire());
         }
         Intake {
-            segments: out.map(|segment| Segment { kind: Kind { flow: low(), ..kind }, ..segment }),
+            segments: out.map(|segment| Segment {
+                status,
+                kind: Kind { flow: low(), ..kind },
+                ..segment
+            }),
             messages,
             opens,
             served,

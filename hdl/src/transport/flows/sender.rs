@@ -83,7 +83,8 @@ pub fn sender(
 ) -> ([Stream<Segment>; 2], (Sig, Sig)) {
     let profile = &cx.profile;
     module("sender", || {
-        let (intake, active, stir) = (intake(cx, segments), reg("active", FLOWS), wire("stir", 1));
+        let (active, stir) = (reg("active", FLOWS), wire("stir", 1));
+        let intake = intake(cx, segments, active.q);
         let laps = laps(cx, active.q, stir.q | changed | intake.announced.0, intake.closing.0);
         let repeats = intake.repeats;
         let named = [reports, repeats].map(|named| named.with(named.data.flow));
@@ -98,7 +99,7 @@ pub fn sender(
             until: zero(PSN_BITS),
             sent: low(),
             backoff: zero(TIME_BITS),
-            retries: zero(3),
+            retries: zero(4),
             since: zero(TIME_BITS),
             mark: count.q,
         };
@@ -185,8 +186,8 @@ pub fn sender(
         // Fourth cycle: what it does.
         let (working, started) = (turn & in_use & !closing, old.started | may_start);
         let has_repair = old.head.ne(old.tail);
-        let is_over =
-            old.whole | (old.probe.sent & is_due & at_limit & old.probe.retries.eq(retries));
+        let is_over = old.whole
+            | (old.probe.sent & is_due & at_limit & old.probe.retries.gt(retries.zext(4)));
         let wants_probe = old.probe.armed & is_due & !has_repair;
         let streams = started & has_more & within_grant;
         let wants = working & !is_over & (wants_probe | (!pace.held & (has_repair | streams)));
@@ -199,11 +200,10 @@ pub fn sender(
         let queues = granted & report.holes.any() & !(old.tail - old.head).msb();
         let resyncs = repeated & in_use & is_meant & old.granted.is_zero() & !old.whole;
         let next = old.next.plus(sends_new);
-        // A long message probes four times in a grant, which is how the grant moves on.
-        let interval = log2(profile.by_width(FIRST_GRANT_PACKETS, GRANT_PACKETS) / 4);
-        let arms = (sends_new
-            & !old.probe.sent
-            & (is_last | (!old.probe.armed & old.next.low(interval).all())))
+        // A message that may outgrow its grant probes from early on, which is how the grant moves.
+        let is_midway =
+            last.ge(FIRST_GRANT_PACKETS) & old.next.low(log2(FIRST_GRANT_PACKETS / 4)).all();
+        let arms = (sends_new & !old.probe.sent & (is_last | (!old.probe.armed & is_midway)))
             | (working & started & has_more & !within_grant & !old.probe.armed)
             | (granted & old.probe.sent);
         let times_out = probes & old.probe.sent;
@@ -227,7 +227,7 @@ pub fn sender(
             head: old.head.plus(repairs_one & still_lost.is_zero()),
             tail: old.tail.plus(queues),
             probe,
-            whole: old.whole | (heard & report.verdict.is(Verdict::Whole) & !has_more),
+            whole: old.whole | (heard & report.verdict.is(Verdict::Whole)),
         };
         let changes = opens | resyncs | heard | sends | arms | (working & !old.started & may_start);
         let reached = is_again.mux(old.reached, old.next.low(old.reached.width())).when(resyncs);
