@@ -97,9 +97,9 @@ fn a_looped_chain_does_not_storm_and_every_card_stays_in_reach() {
     let [next, last] = [1, 2].map(|step| (breaker + step) % 3);
 
     // No card knows a stranger's broadcast for its own, so only the break keeps it from going round for ever.
-    let (before, stranger) =
-        (forwarded(), [&[0xff; 6][..], &[6; 6], &[0x88, 0xb6], &[0; 46]].concat());
-    simulation.inject(next, &stranger);
+    let broadcast_from = |mac: [u8; 6]| [&[0xff; 6][..], &mac, &[0x88, 0xb6], &[0; 46]].concat();
+    let before = forwarded();
+    simulation.inject(next, &broadcast_from([6; 6]));
     simulation.run_for(MILLISECOND);
     assert!(forwarded() - before < 20);
     simulation.run_for(200 * MILLISECOND);
@@ -118,6 +118,15 @@ fn a_looped_chain_does_not_storm_and_every_card_stays_in_reach() {
     assert_eq!(news, [true, false].map(Event::Looped));
     exchange(&ends);
     assert!(cards[next].link().signal(1, Recipient::Mac(Simulation::address(last).mac)).is_ok());
+
+    // If all hear themselves at once, all but one must give way.
+    simulation.cut_cable(next, 0, false);
+    (0..3).for_each(|card| simulation.inject(card, &broadcast_from(Simulation::address(card).mac)));
+    simulation.run_for(MILLISECOND);
+    assert_eq!(stopped().len(), 3);
+    simulation.run_for(210 * MILLISECOND);
+    assert_eq!(stopped().len(), 1);
+    exchange(&ends);
 }
 
 #[test]
