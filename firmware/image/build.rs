@@ -35,6 +35,8 @@ fn main() {
     let flags = [
         // With `relax` the linker shortens calls, which saves 2 KiB.
         "-Ctarget-feature=+c,+relax".into(),
+        // Shares repeated runs of instructions, which saves 1 KiB.
+        "-Cllvm-args=-enable-machine-outliner".into(),
         "-Zunstable-options".into(),
         "-Cpanic=immediate-abort".into(),
         format!("-L{}", out.display()),

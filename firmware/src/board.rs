@@ -68,8 +68,9 @@ impl Board {
         registers().seed.read()
     }
 
-    /// The events since the last call.
-    pub fn take_events(&mut self) -> Events {
+    /// Sleeps until an event is pending, and returns those since the last call.
+    pub fn sleep(&mut self) -> Events {
+        riscv::asm::wfi();
         let pending = registers().events.read();
         registers().events.put(pending);
         Events::from_words(&[pending])
@@ -214,10 +215,9 @@ impl Clock {
         u64::from(wraps) << 32 | u64::from(now)
     }
 
-    /// Sleeps until an event is pending, or at most until `deadline_us`.
-    pub fn sleep_until(&mut self, deadline_us: u64) {
+    /// Ends a sleep at `deadline_us`, or sooner.
+    pub fn wake_at(&mut self, deadline_us: u64) {
         registers().alarm.put(deadline_us.min(self.now_us() + Self::LONGEST_SLEEP_US) as u32);
-        riscv::asm::wfi();
     }
 }
 
@@ -226,8 +226,8 @@ impl DelayNs for Clock {
     fn delay_ns(&mut self, ns: u32) {
         let end = self.now_us() + u64::from(ns.div_ceil(1000)) + 1;
         while self.now_us() < end {
-            self.sleep_until(end);
-            Board.take_events();
+            self.wake_at(end);
+            Board.sleep();
         }
     }
 }

@@ -2,6 +2,8 @@
 #![allow(unsafe_code, reason = "defmt's logger is an unsafe trait")]
 
 use tidewire_spec::commands::{LOG_AT, LOG_BYTES, LOG_HEAD_AT};
+use tidewire_spec::record::Record;
+use tidewire_spec::registers::Events;
 
 use crate::board::{Board, raw_time_us};
 use crate::memory::{mailbox, post};
@@ -62,8 +64,20 @@ impl Console {
         self.sent = 0;
     }
 
+    /// Sleeps until there is an event for the rest of the firmware, and feeds the UART meanwhile.
+    #[inline(never)]
+    pub fn sleep(&mut self) -> Events {
+        loop {
+            self.poll(&mut Board);
+            let events = Events { uart_sent: false, ..Board.sleep() };
+            if events.to_words() != [0] {
+                return events;
+            }
+        }
+    }
+
     /// Sends a byte, if one is waiting and the UART is free.
-    pub fn poll(&mut self, board: &mut Board) {
+    fn poll(&mut self, board: &mut Board) {
         let head: usize = mailbox(LOG_HEAD_AT).read();
         self.sent = head.wrapping_sub(head.wrapping_sub(self.sent).min(LOG_BYTES));
         if self.sent != head && board.try_send(mailbox(LOG_AT + self.sent % LOG_BYTES).read()) {

@@ -102,11 +102,10 @@ fn main() -> ! {
         if events.uart_received {
             console.replay();
         }
-        console.poll(&mut Board);
-        clock.sleep_until(
+        clock.wake_at(
             deadline_us.min(firmware.network.deadline_us()).min(firmware.manager.deadline_us()),
         );
-        events = Board.take_events();
+        events = console.sleep();
     }
 }
 

@@ -75,6 +75,8 @@ pub struct Manager {
     ports: [u16; LISTENERS],
     /// Numbers requests and transactions.
     serial: u32,
+    /// Only so many exchanges, from the first, may be in progress. An idle turn looks at none.
+    used: usize,
 }
 
 /// The READs that we may have outstanding when the peer has these resources.
@@ -99,7 +101,7 @@ impl Manager {
             attempts: 0,
             due_us: 0,
         };
-        Manager { exchanges: [free; _], ports: [0; LISTENERS], serial: seed }
+        Manager { exchanges: [free; _], ports: [0; LISTENERS], serial: seed, used: 0 }
     }
 
     /// Forgets the host's listeners, and the exchanges that wait for it.
@@ -116,6 +118,7 @@ impl Manager {
         self.serial = self.serial.wrapping_add(1);
         let find = |state| self.exchanges.iter().position(|exchange| exchange.state == state);
         let index = [State::Free, State::Refusing, State::Leaving].into_iter().find_map(find)?;
+        self.used = self.used.max(index + 1);
         let exchange = &mut self.exchanges[index];
         exchange.terms = Connect { service: self.serial, ..Default::default() };
         exchange.message.set(&[(TRANSACTION[0], 0), (TRANSACTION[1], self.serial)]);
@@ -403,7 +406,10 @@ impl Manager {
 
     /// Returns a message that is due, and gives up on those that have been sent often enough.
     pub fn poll<T: Tables>(&mut self, objects: &mut Objects<T>, now_us: u64) -> Option<&Message> {
-        for exchange in self.exchanges.iter_mut().filter(|exchange| exchange.due_us <= now_us) {
+        while self.exchanges[..self.used].last().is_some_and(|last| last.state == State::Free) {
+            self.used -= 1;
+        }
+        for exchange in self.exchanges[..self.used].iter_mut().filter(|exchange| exchange.due_us <= now_us) {
             let spent =
                 exchange.attempts == if exchange.state == State::Refusing { 1 } else { ATTEMPTS };
             exchange.state = match exchange.state {
@@ -430,8 +436,7 @@ impl Manager {
 
     /// When `poll` next has something to do.
     pub fn deadline_us(&self) -> u64 {
-        let timed = self
-            .exchanges
+        let timed = self.exchanges[..self.used]
             .iter()
             .filter(|exchange| !matches!(exchange.state, State::Free | State::Ended(_)));
         timed.map(|exchange| exchange.due_us).min().unwrap_or(u64::MAX)
@@ -439,7 +444,7 @@ impl Manager {
 
     /// Whether `next_event` would return one.
     pub fn has_event(&self) -> bool {
-        self.exchanges
+        self.exchanges[..self.used]
             .iter()
             .any(|exchange| matches!(exchange.state, State::Asked | State::Ended(_)))
     }
