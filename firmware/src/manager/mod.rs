@@ -409,7 +409,9 @@ impl Manager {
         while self.exchanges[..self.used].last().is_some_and(|last| last.state == State::Free) {
             self.used -= 1;
         }
-        for exchange in self.exchanges[..self.used].iter_mut().filter(|exchange| exchange.due_us <= now_us) {
+        for exchange in
+            self.exchanges[..self.used].iter_mut().filter(|exchange| exchange.due_us <= now_us)
+        {
             let spent =
                 exchange.attempts == if exchange.state == State::Refusing { 1 } else { ATTEMPTS };
             exchange.state = match exchange.state {

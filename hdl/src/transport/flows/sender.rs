@@ -9,7 +9,7 @@
 
 use tidewire_spec::counters::Counter;
 use tidewire_spec::flows::signals::FlowPsn;
-use tidewire_spec::flows::{FIRST_GRANT_PACKETS, FLOWS, GRANT_PACKETS, REPORT_PACKETS, Verdict};
+use tidewire_spec::flows::{FIRST_GRANT_PACKETS, FLOWS, GRANT_PACKETS, Verdict};
 use tidewire_spec::headers::signals::{Aeth, JobHeader, Reth};
 use tidewire_spec::rings::Status;
 use tidewire_spec::wire::{Opcode, PSN_BITS, ack_timeout_us};
@@ -118,15 +118,18 @@ pub fn sender(
         let [turn, reported, repeated, opens] = [0, 1, 2, 3].map(|bit| source.bit(bit));
         // A message has more words than a state, so both stand from here.
         let (message, loaded) = intake.messages.read(engine.starting.0, engine.starting.1);
-        let second = flag("second", loaded, high());
-        let third = flag("third", second, high());
 
-        // First cycle: where the flow stands.
-        let (pace, (known, [timeout, retries])) =
-            (paces.read((loaded, message.connection)), trips.read((loaded, message.connection)));
+        // First cycle: where the flow stands. A narrow profile's block RAM is slow, so that takes two.
         let slot = |index: Sig| cat([index.low(REPAIRS_LOG2), flow]);
         let repairs = Ram::new("repairs", [report.word, report.holes], FLOWS << REPAIRS_LOG2);
-        let [word, holes] = repairs.read(loaded, slot(old.head));
+        let owner = (loaded, message.connection);
+        let read = ((paces.read(owner), trips.read(owner)), repairs.read(loaded, slot(old.head)));
+        let (first, ((pace, (known, [timeout, retries])), [word, holes])) =
+            match profile.is_narrow() {
+                true => (flag("first", loaded, high()), read.delayed("read")),
+                false => (loaded, read),
+            };
+        let third = flag("third", flag("second", first, high()), high());
         // Each flow's generation until it has sent its message once, and then zero.
         let streaming = Ram::new("streaming", message.generation, FLOWS);
         let is_active = |flow: Sig| pick(flow, &active.q.chunks(1));
@@ -154,7 +157,6 @@ pub fn sender(
             old.next.above(WORD_LOG2).lt(old.granted),
             !known.wary & old.next.lt(FIRST_GRANT_PACKETS),
         );
-        let lowest = holes & (zero(REPORT_PACKETS) - holes);
         let measured = [
             old.next.le(last),
             old.next.eq(last),
@@ -163,13 +165,16 @@ pub fn sender(
             old.probe.since + old.probe.sent.mux(wait, patience >> 1),
             !old.probe.sent & (count.q - old.probe.mark).ge(REORDER_PACKETS),
             cat([!highest(cat(holes.chunks(1).into_iter().rev())), word]),
-            holes & !lowest,
+            holes & (holes - 1),
         ];
         let [has_more, is_last, is_again, within_grant, deadline, outrun, lost, still_lost] =
             measured.delayed("measured");
         let longer = backoff.any().mux(backoff << 1, patience);
         let [longer, at_limit] =
             [longer, wait.ge(wait_us(timeout, ack_timeout_us))].delayed("limit");
+
+        let [has_repair, is_spent] =
+            [old.head.ne(old.tail), old.probe.retries.gt(retries.zext(4))].delayed("counted");
 
         // Third cycle: whether it may.
         let (lane, outbox) = (message.lane, Outbox::new("segment"));
@@ -185,9 +190,7 @@ pub fn sender(
 
         // Fourth cycle: what it does.
         let (working, started) = (turn & in_use & !closing, old.started | may_start);
-        let has_repair = old.head.ne(old.tail);
-        let is_over = old.whole
-            | (old.probe.sent & is_due & at_limit & old.probe.retries.gt(retries.zext(4)));
+        let is_over = old.whole | (old.probe.sent & is_due & at_limit & is_spent);
         let wants_probe = old.probe.armed & is_due & !has_repair;
         let streams = started & has_more & within_grant;
         let wants = working & !is_over & (wants_probe | (!pace.held & (has_repair | streams)));
