@@ -14,7 +14,7 @@ use xshell::{Shell, cmd};
 /// Yosys's own steps, but a wire between LUTs takes the 1 ns that it does on the chip, not 0.3.
 const ECP5_MAPPING: &str = "&scorr; &sweep; &dc2; &dch -f -r; &if -W 1000 -v; &mfs";
 
-/// The LUT4 sites and block RAMs that `1g` may take. A 45F has 43,848 and 108, and users need their share.
+/// The LUT4 sites and block RAMs that `1g` may take. A 45F has 43,848 and 108.
 const GIGABIT_LIMIT: (usize, usize) = (32_500, 106);
 
 #[derive(Parser)]
@@ -26,7 +26,7 @@ struct Arguments {
     /// Only run Verilator's lint
     #[arg(long, conflicts_with = "route")]
     lint: bool,
-    /// Also place and route the ECP5 profiles for a 45F, and fail if they miss their clocks
+    /// Also place and route the ECP5 profiles for an 85F, and fail if they miss their clocks
     #[arg(long)]
     route: bool,
     /// How far down the hierarchy to split the report
@@ -113,6 +113,7 @@ fn report(profile: &Profile, netlist: &Netlist, levels: usize) -> Area {
 }
 
 /// The core has more ports than any package has pins, so it is routed on its own, without them.
+/// `1g` fills a 45F so far that routing it there takes longer than all of CI may.
 fn route(shell: &Shell, profile: &Profile) -> Result<()> {
     let constraints = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../constraints/ecp5-core.lpf");
     shell.copy_file(constraints, "core.lpf")?;

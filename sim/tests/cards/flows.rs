@@ -275,7 +275,9 @@ fn reordering_is_not_taken_for_loss(config: Config) {
 fn a_gather_list_is_kept_until_its_flow_ends() {
     let pair = pair(&wide(0), Mtu::Bytes1024);
     let [mut near, mut far] = pair.connect();
-    (0..64).for_each(|_| offer(&pair, &mut far, 100));
+    for buffer in pair.cards[1].buffers(64, 100).unwrap() {
+        far.post(Request::new(Work::Receive, buffer)).unwrap();
+    }
     pair.simulation.script(|_, frame| if frame[42] == PACKET { Fate::Drop } else { Fate::Pass });
     let gathered = |work, byte| Request {
         more: vec![pair.buffer(0, &[byte; 50])],

@@ -128,9 +128,11 @@ fn a_full_receiver_can_pause_its_peer(config: Config) {
 fn rates_are_kept_to_two_percent(config: Config) {
     let (link, narrow) = (config.profile.link_mbps as u64, config.profile.is_narrow());
     let testbed = Testbed::new(&config, Mtu::Bytes4096).unwrap();
+    // Requests and READ responses are paced apart. A SEND is a request like a WRITE.
     for (mbps, operation) in [1, 37, link / 10, link / 2, link * 95 / 100, link]
         .into_iter()
-        .flat_map(|mbps| Operation::ALL.map(|operation| (mbps, operation)))
+        .flat_map(|mbps| [(mbps, Operation::Write), (mbps, Operation::Read)])
+        .chain([(link / 10, Operation::Send)])
     {
         // Long enough that the first packets, which need not wait, count for little.
         let size = (mbps as usize * if narrow { 4000 } else { 200 }).max(1 << 20) / 4;
