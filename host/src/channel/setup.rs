@@ -27,8 +27,8 @@ pub struct ChannelOptions {
     pub keepalive: Duration,
     /// Long messages go on flows, if both ends are cards that have them, with one job key.
     pub flows: bool,
-    /// Its connection. A card that has flows measures its own ack timeout; on any other device that
-    /// is cut to a tenth of `keepalive`. RNR is retried for ever, and no job key counts as zero.
+    /// Its connection. An end that offers flows measures its own ack timeout; any other's is cut to a
+    /// tenth of `keepalive`. RNR is retried for ever, and no job key counts as zero.
     pub connection: Options,
 }
 
@@ -62,7 +62,8 @@ impl ChannelOptions {
 
     /// Makes the pools, and asks for the connection or accepts it.
     fn open<L: Link>(&self, link: L) -> ChannelResult<Ends<L>> {
-        let (job_key, adaptive) = (self.job_key(&link), link.has_flows());
+        let job_key = self.job_key(&link);
+        let adaptive = job_key.is_some();
         let (RemoteBuffer { address, key }, mut ends) = (link.word_place(), Ends::new(link, self)?);
         let hello = Hello {
             magic: HELLO_MAGIC,
