@@ -131,7 +131,9 @@ fn many_connections_share_the_link(config: Config) {
         .flat_map(|operation| [(operation, Default::default()), (operation, TWO_PERCENT_EACH)])
     {
         testbed.simulation.set_faults(faults).unwrap();
-        let report = bench(&testbed, operation, 5000, 200, 63, false);
+        // Making the connections takes longer than using them.
+        let connections = if faults.loss > 0.0 { 63 } else { 8 };
+        let report = bench(&testbed, operation, 5000, 200, connections, false);
         assert_eq!(report.retransmitted_packets > 0, faults.loss > 0.0, "{operation:?}");
     }
 }
