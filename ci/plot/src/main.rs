@@ -57,7 +57,6 @@ fn main() -> Result<()> {
         .configure_series_labels()
         .position(SeriesLabelPosition::MiddleRight)
         .label_font(("sans-serif", 16))
-        .background_style(WHITE)
         .draw()?;
     Ok(area.present()?)
 }
