@@ -14,6 +14,7 @@ pub mod profile;
 pub mod record;
 pub mod registers;
 pub mod rings;
+pub mod settings;
 pub mod tables;
 pub mod wire;
 

@@ -9,6 +9,33 @@ pub enum Mac {
     Hard,
 }
 
+/// The stream port's RAM. Both sizes are powers of two, and the first is no smaller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StreamRam {
+    /// The ring in which frames wait for their ack.
+    pub send_bytes: usize,
+    /// The buffers for messages that arrive.
+    pub receive_bytes: usize,
+    /// It is a 32-bit SDRAM chip on the `sdram_*` ports, not block RAM.
+    pub sdram: bool,
+}
+
+impl StreamRam {
+    /// The 8 MiB chip of the Colorlight boards.
+    pub const SDRAM: StreamRam =
+        StreamRam { send_bytes: 4 << 20, receive_bytes: 4 << 20, sdram: true };
+
+    /// In block RAM.
+    pub const fn block(send_bytes: usize, receive_bytes: usize) -> Self {
+        StreamRam { send_bytes, receive_bytes, sdram: false }
+    }
+
+    /// All of it, which is the most that a memory window shows.
+    pub const fn bytes(&self) -> usize {
+        self.send_bytes + self.receive_bytes
+    }
+}
+
 /// The size and speed of a card. Every count is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Profile {
@@ -50,6 +77,8 @@ pub struct Profile {
     pub request_pool: usize,
     /// Incoming READs that wait for their turn, over all connections.
     pub read_pool: usize,
+    /// The stream port's RAM.
+    pub stream: StreamRam,
 }
 
 impl Profile {
@@ -92,6 +121,7 @@ impl Profile {
         in_flight: 2,
         request_pool: 256,
         read_pool: 64,
+        stream: StreamRam::block(16 << 10, 4 << 10),
     };
 
     /// `100g`: for a large FPGA, beside its hard MAC.
@@ -115,6 +145,7 @@ impl Profile {
         in_flight: 128,
         request_pool: 8192,
         read_pool: 4096,
+        stream: StreamRam::block(256 << 10, 64 << 10),
     };
 
     /// The presets.
